@@ -1,0 +1,1 @@
+//! Corpora, sampling, splits, tokenizing and batches. Knows nothing of tensors.

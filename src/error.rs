@@ -1,0 +1,45 @@
+//! The one error type of the library.
+
+use std::path::{Path, PathBuf};
+
+/// Why an operation failed. Each message names the cause and, where there is one, the fix.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The operating system refused to read or write a file.
+    #[error("{}: {source}", path.display())]
+    Io { path: PathBuf, source: std::io::Error },
+    /// One line of a file is wrong. Lines count from 1.
+    #[error("{}:{line}: {cause}", path.display())]
+    Line { path: PathBuf, line: usize, cause: String },
+    /// A file is wrong as a whole.
+    #[error("{}: {cause}", path.display())]
+    File { path: PathBuf, cause: String },
+    /// The data is well formed, but cannot serve the purpose.
+    #[error("{0}")]
+    Data(String),
+    /// A setting is out of range, or contradicts another.
+    #[error("{0}")]
+    Settings(String),
+    #[error("cannot download {url}: {cause}")]
+    Download { url: String, cause: String },
+    /// The compute device is unusable, or failed.
+    #[error("{0}")]
+    Device(String),
+    /// The arithmetic went wrong, as when the loss is no longer finite.
+    #[error("{0}")]
+    Numerical(String),
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// For `map_err`: attaches the path that an I/O error is about.
+    pub(crate) fn io(path: &Path) -> impl FnOnce(std::io::Error) -> Self + '_ {
+        move |source| Self::Io { path: path.to_owned(), source }
+    }
+
+    pub(crate) fn file(path: &Path, cause: impl ToString) -> Self {
+        Self::File { path: path.to_owned(), cause: cause.to_string() }
+    }
+}

@@ -1,0 +1,41 @@
+//! Where the cache lives, and how files are written so that none is ever seen half-finished.
+
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use crate::{Error, Result};
+
+/// The folder for compiled kernels and downloads: `WHEREFORE_CACHE`, or `wherefore` in the user's cache.
+pub fn cache_folder() -> Option<PathBuf> {
+    let chosen = std::env::var_os("WHEREFORE_CACHE").filter(|folder| !folder.is_empty());
+    chosen.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("wherefore")))
+}
+
+/// Writes a file beside `path` and renames it into place, creating the folder if need be.
+pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Result<()> {
+    let attempt = || {
+        // Renaming over a device or a pipe, such as /dev/stdout, would replace it.
+        if path.metadata().is_ok_and(|found| !found.is_file()) {
+            let mut writer = BufWriter::new(std::fs::File::create(path)?);
+            return write(&mut writer).and_then(|()| writer.flush());
+        }
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        std::fs::create_dir_all(folder)?;
+        // `create_new` rather than tempfile's own opening, which would keep the file from other users.
+        let partial = tempfile::Builder::new().make_in(folder, |name| std::fs::File::create_new(name))?;
+        let mut writer = BufWriter::new(partial);
+        write(&mut writer)?;
+        let partial = writer.into_inner()?;
+        partial.as_file().sync_all()?;
+        partial.persist(path)?;
+        Ok(())
+    };
+    attempt().map_err(Error::io(path))
+}
+
+/// The SHA-256 digest of `bytes`, in lower-case hexadecimal.
+pub fn sha256(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,3 @@
+//! The training loop, the optimizer and the metrics.
+
+pub mod metrics;
