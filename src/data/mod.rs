@@ -1,1 +1,28 @@
 //! Corpora, sampling, splits, tokenizing and batches. Knows nothing of tensors.
+
+mod demo;
+mod document;
+mod donors;
+mod download;
+mod ecpe;
+mod folder;
+mod groups;
+mod jsonl;
+mod lines;
+mod sample;
+mod source;
+mod split;
+mod vectors;
+mod vocabulary;
+mod words;
+
+pub use document::{Document, Id, Origin};
+pub use download::{CORPUS_FILES, download_corpus};
+pub use groups::groups;
+pub use jsonl::write_jsonl;
+pub use sample::{Sampled, sample};
+pub use source::{Corpus, load, load_ecpe, stream};
+pub use split::{FOLDS, Protocol, Split, split};
+pub use vectors::{WordVectors, read_vectors};
+pub use vocabulary::Vocabulary;
+pub use words::{needs_segmenting, words};

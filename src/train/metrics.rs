@@ -1,1 +1,203 @@
-//! Scores.
+//! Scores for the causal verdict and for the condition clauses, and what trivial answers score.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+use serde::Serialize;
+
+use crate::data::Document;
+
+/// A context clause whose probability is above this is called a condition.
+pub const CONDITION_THRESHOLD: f64 = 0.1;
+
+/// A model's answer for one sample.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outcome {
+    /// That the cause evokes the emotion.
+    pub probability: f64,
+    /// That each clause is a condition; `None` for the pair's clauses.
+    pub clause_probabilities: Option<Vec<Option<f64>>>,
+}
+
+impl Outcome {
+    pub fn is_causal(&self) -> bool {
+        self.probability > 0.5
+    }
+
+    /// The clauses called conditions, if there are clause probabilities.
+    pub fn conditions(&self) -> Option<Vec<usize>> {
+        let clauses = self.clause_probabilities.as_ref()?.iter().enumerate();
+        Some(clauses.filter(|(_, p)| p.is_some_and(|p| p > CONDITION_THRESHOLD)).map(|(clause, _)| clause).collect())
+    }
+}
+
+/// Precision, recall and F1 are those of the causal class, and 0 where they would divide by 0.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Scores {
+    pub precision: f64,
+    pub recall: f64,
+    pub f1: f64,
+    pub macro_f1: f64,
+    pub accuracy: f64,
+    /// `None` when the samples are all of one class.
+    pub auc: Option<f64>,
+    /// `None` without clause probabilities.
+    #[serde(flatten)]
+    pub mask: Option<MaskScores>,
+}
+
+/// Scores over real context clauses. All are `None` when no sample has condition clauses.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct MaskScores {
+    /// F1 over the pooled clauses of the samples that have condition clauses.
+    pub gf1: Option<f64>,
+    /// The mean of those samples' own F1.
+    pub df1: Option<f64>,
+    /// The share of those samples with every clause right.
+    pub rac: Option<f64>,
+    /// The share of clauses that are right, in samples with and without condition clauses.
+    pub mask_accuracy: Option<f64>,
+}
+
+/// What answers that need no model score.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Baselines {
+    pub always_causal: Scores,
+    /// "Causal if this pair was positive in training".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seen_pair: Option<Scores>,
+    /// Always causal, with every context clause a condition.
+    pub every_clause_a_condition: Scores,
+}
+
+/// Scores `outcomes[i]` against `samples[i]`, which must have a label.
+pub fn score(samples: &[Document], outcomes: &[Outcome]) -> Scores {
+    debug_assert_eq!(samples.len(), outcomes.len());
+    let answers = || samples.iter().map(is_positive).zip(outcomes);
+    let counts: Confusion = answers().map(|(truth, outcome)| (truth, outcome.is_causal())).collect();
+    Scores {
+        precision: ratio(counts.hits, counts.hits + counts.false_alarms),
+        recall: ratio(counts.hits, counts.hits + counts.misses),
+        f1: counts.f1(),
+        macro_f1: (counts.f1() + ratio(2 * counts.rejections, 2 * counts.rejections + counts.errors())) / 2.0,
+        accuracy: counts.accuracy(),
+        auc: auc(answers().map(|(truth, outcome)| (outcome.probability, truth)).collect()),
+        mask: score_mask(samples, outcomes),
+    }
+}
+
+/// Scores the trivial answers on `test`.
+pub fn baselines(train: Option<&[Document]>, test: &[Document]) -> Baselines {
+    let run = |answer: &dyn Fn(&Document) -> Outcome| score(test, &test.iter().map(answer).collect::<Vec<_>>());
+    let verdict = |causal: bool| Outcome { probability: f64::from(causal), clause_probabilities: None };
+    Baselines {
+        always_causal: run(&|_| verdict(true)),
+        seen_pair: train.map(|train| {
+            let seen: FxHashSet<_> = train.iter().filter(|sample| is_positive(sample)).map(pair).collect();
+            run(&|sample| verdict(seen.contains(&pair(sample))))
+        }),
+        every_clause_a_condition: run(&|sample| {
+            let clauses = (0..sample.clauses.len()).map(|clause| (!sample.is_in_pair(clause)).then_some(1.0));
+            Outcome { probability: 1.0, clause_probabilities: Some(clauses.collect()) }
+        }),
+    }
+}
+
+fn is_positive(sample: &Document) -> bool {
+    sample.label == Some(true)
+}
+
+/// The texts of the causes and the emotion.
+fn pair(sample: &Document) -> Vec<&Arc<str>> {
+    sample.causes.iter().chain([&sample.emotion]).filter_map(|&clause| sample.clauses.get(clause)).collect()
+}
+
+fn score_mask(samples: &[Document], outcomes: &[Outcome]) -> Option<MaskScores> {
+    outcomes.iter().find(|outcome| outcome.clause_probabilities.is_some())?;
+    let (mut all, mut pooled, mut each) = (Confusion::default(), Confusion::default(), Vec::<Confusion>::new());
+    for (sample, outcome) in samples.iter().zip(outcomes) {
+        let truth = sample.condition_clauses();
+        // Such a sample has a condition somewhere, but no label says where.
+        if truth.is_empty() && sample.is_conditional() && is_positive(sample) {
+            continue;
+        }
+        let called = outcome.conditions().unwrap_or_default();
+        let answers = || sample.context().map(|clause| (truth.contains(&clause), called.contains(&clause)));
+        all.extend(answers());
+        if !truth.is_empty() {
+            pooled.extend(answers());
+            each.push(answers().collect());
+        }
+    }
+    if each.is_empty() {
+        return Some(MaskScores::default());
+    }
+    Some(MaskScores {
+        gf1: Some(pooled.f1()),
+        df1: Some(each.iter().map(Confusion::f1).sum::<f64>() / each.len() as f64),
+        rac: Some(ratio(each.iter().filter(|counts| counts.errors() == 0).count(), each.len())),
+        mask_accuracy: Some(all.accuracy()),
+    })
+}
+
+/// The chance that a positive outranks a negative, a tie counting half.
+fn auc(mut answers: Vec<(f64, bool)>) -> Option<f64> {
+    answers.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+    let (mut positives, mut negatives, mut half_wins) = (0, 0, 0);
+    for tied in answers.chunk_by(|a, b| a.0 == b.0) {
+        let tied_positives = tied.iter().filter(|answer| answer.1).count();
+        let tied_negatives = tied.len() - tied_positives;
+        half_wins += tied_positives * (2 * negatives + tied_negatives);
+        positives += tied_positives;
+        negatives += tied_negatives;
+    }
+    (positives > 0 && negatives > 0).then(|| ratio(half_wins, 2 * positives * negatives))
+}
+
+fn ratio(part: usize, whole: usize) -> f64 {
+    if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
+}
+
+/// Counts of (truth, answer) pairs.
+#[derive(Default)]
+struct Confusion {
+    hits: usize,
+    misses: usize,
+    false_alarms: usize,
+    rejections: usize,
+}
+
+impl Confusion {
+    fn errors(&self) -> usize {
+        self.misses + self.false_alarms
+    }
+
+    fn f1(&self) -> f64 {
+        ratio(2 * self.hits, 2 * self.hits + self.errors())
+    }
+
+    fn accuracy(&self) -> f64 {
+        ratio(self.hits + self.rejections, self.hits + self.rejections + self.errors())
+    }
+}
+
+impl Extend<(bool, bool)> for Confusion {
+    fn extend<I: IntoIterator<Item = (bool, bool)>>(&mut self, answers: I) {
+        for answer in answers {
+            match answer {
+                (true, true) => self.hits += 1,
+                (true, false) => self.misses += 1,
+                (false, true) => self.false_alarms += 1,
+                (false, false) => self.rejections += 1,
+            }
+        }
+    }
+}
+
+impl FromIterator<(bool, bool)> for Confusion {
+    fn from_iter<I: IntoIterator<Item = (bool, bool)>>(answers: I) -> Self {
+        let mut counts = Self::default();
+        counts.extend(answers);
+        counts
+    }
+}

@@ -1,0 +1,109 @@
+//! A corpus folder: ECPE text, with the conditional flags and the condition clauses in files beside it.
+
+use std::path::Path;
+
+use rustc_hash::FxHashMap;
+
+use super::document::sorted;
+use super::jsonl::parse_flag;
+use super::lines::Lines;
+use super::{Corpus, Document, ecpe};
+use crate::{Error, Result};
+
+pub(super) const TEXT_FILE: &str = "original_ecpe.txt";
+pub(super) const FLAGS_FILE: &str = "final_labels.txt";
+pub(super) const CONDITIONS_FILE: &str = "conditions.tsv";
+/// Model-labelled condition clauses for the conditional documents of the Conditional-ECPE corpus.
+pub(super) const SHIPPED_CONDITIONS: &str = include_str!("conditions.tsv");
+
+/// The documents under one ECPE header.
+type Entry = (ecpe::Header, Vec<Document>);
+
+pub(super) fn read(folder: &Path) -> Result<Corpus> {
+    let [text, flags, conditions] = [TEXT_FILE, FLAGS_FILE, CONDITIONS_FILE].map(|name| folder.join(name));
+    if !text.try_exists().map_err(Error::io(&text))? {
+        return Err(Error::file(folder, format!("this folder has no {TEXT_FILE}; name a JSONL or ECPE file instead")));
+    }
+    let mut lines = Lines::open(&text)?;
+    let mut entries = Vec::new();
+    while lines.advance()? {
+        entries.push(ecpe::read(&mut lines)?);
+    }
+    let mut notes = Vec::new();
+    if flags.exists() {
+        add_flags(&flags, &mut entries)?;
+    }
+    if conditions.exists() {
+        add_conditions(&conditions, &mut entries)?;
+        let rows = std::fs::read_to_string(&conditions).map_err(Error::io(&conditions))?;
+        if rows.split_whitespace().eq(SHIPPED_CONDITIONS.split_whitespace()) {
+            notes.push("the condition clauses are model-labelled, and no person has checked them".to_owned());
+        }
+    }
+    Ok(Corpus { documents: entries.into_iter().flat_map(|(_, documents)| documents).collect(), notes })
+}
+
+fn add_flags(path: &Path, entries: &mut [Entry]) -> Result<()> {
+    let mut lines = Lines::open(path)?;
+    let mut flags = Vec::new();
+    while lines.advance()? {
+        flags.push(parse_flag(lines.text()).ok_or_else(|| lines.expected("0 or 1"))?);
+    }
+    if flags.len() != entries.len() {
+        let cause = format!("has {} labels, but {TEXT_FILE} has {} documents", flags.len(), entries.len());
+        return Err(Error::file(path, cause));
+    }
+    for ((_, documents), flag) in entries.iter_mut().zip(flags) {
+        for document in documents {
+            if document.conditional.replace(flag) == Some(!flag) {
+                return Err(document.error(format!("the header's conditional flag contradicts {FLAGS_FILE}")));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn add_conditions(path: &Path, entries: &mut [Entry]) -> Result<()> {
+    let mut by_id: FxHashMap<&str, Vec<&mut Vec<Document>>> = FxHashMap::default();
+    for (header, documents) in entries {
+        by_id.entry(&header.id).or_default().push(documents);
+    }
+    let mut lines = Lines::open(path)?;
+    while lines.advance()? {
+        let (id, numbers) = lines.text().split_once(char::is_whitespace).unwrap_or((lines.text(), ""));
+        if id == "document" {
+            continue;
+        }
+        // Spreadsheets put quotes around a cell that holds commas.
+        let numbers = numbers.trim().trim_matches('"').split_terminator(',');
+        let indexes: Option<Vec<usize>> = numbers.map(|n| n.trim().parse::<usize>().ok()?.checked_sub(1)).collect();
+        let indexes = indexes.ok_or_else(|| lines.expected("an id, a tab and clause numbers counting from 1"))?;
+        let documents = match by_id.get_mut(id).map(Vec::as_mut_slice) {
+            Some([documents]) => documents,
+            Some(_) => return Err(lines.error(format!("{TEXT_FILE} has several documents with the id {id}"))),
+            None => return Err(lines.error(format!("{TEXT_FILE} has no document {id}"))),
+        };
+        for document in documents.iter_mut() {
+            set_conditions(document, &indexes).map_err(|cause| lines.error(format!("document {id} {cause}")))?;
+        }
+    }
+    Ok(())
+}
+
+/// The checks of `Document::validate`, worded for a file that counts from 1.
+fn set_conditions(document: &mut Document, indexes: &[usize]) -> Result<(), String> {
+    if document.conditions.is_some() {
+        return Err("is listed twice".into());
+    }
+    if document.conditional == Some(false) && !indexes.is_empty() {
+        return Err("has condition clauses, but is labelled as not conditional".into());
+    }
+    let is_context =
+        |index: usize| document.clauses.get(index).is_some_and(|text| !text.is_empty()) && !document.is_in_pair(index);
+    if let Some(index) = indexes.iter().find(|&&index| !is_context(index)) {
+        return Err(format!("has no context clause {}: it is past the end, empty, the emotion or a cause", index + 1));
+    }
+    document.conditional.get_or_insert(true);
+    document.conditions = Some(sorted(indexes.iter().copied()));
+    Ok(())
+}

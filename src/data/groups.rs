@@ -1,0 +1,74 @@
+//! Which documents must stay on one side of a split.
+
+use std::hash::Hash;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Document;
+
+/// A copy of `documents` in which each one that is yet to be sampled has a group for its samples to carry.
+pub(super) fn with_groups(documents: &[Document]) -> Vec<Document> {
+    let mut taken: FxHashSet<String> = documents.iter().filter_map(|document| document.group.clone()).collect();
+    let mut documents = documents.to_vec();
+    for (index, document) in documents.iter_mut().enumerate() {
+        if document.label.is_none() && document.group.is_none() {
+            let id = document.id.to_string();
+            let is_free = !id.trim().is_empty() && taken.insert(id.clone());
+            document.group = Some(if is_free { id } else { format!("{id}#{}", index + 1) });
+        }
+    }
+    documents
+}
+
+/// The indexes of the documents that a shared `group` or an identical text joins, directly or through others.
+pub fn groups(documents: &[Document]) -> Vec<Vec<usize>> {
+    let mut sets = Sets::new(documents.len());
+    sets.join_equal(documents.iter().map(|document| document.group.as_deref()));
+    sets.join_equal(documents.iter().map(|document| Some(document.text())));
+    sets.members()
+}
+
+/// As [`groups`], but by `group` alone.
+pub(super) fn named_groups(documents: &[Document]) -> Vec<Vec<usize>> {
+    let mut sets = Sets::new(documents.len());
+    sets.join_equal(documents.iter().map(|document| document.group.as_deref()));
+    sets.members()
+}
+
+/// Disjoint sets, each with its lowest member as its root.
+struct Sets {
+    parents: Vec<usize>,
+}
+
+impl Sets {
+    fn new(count: usize) -> Self {
+        Self { parents: (0..count).collect() }
+    }
+
+    fn root(&mut self, mut member: usize) -> usize {
+        while self.parents[member] != member {
+            self.parents[member] = self.parents[self.parents[member]];
+            member = self.parents[member];
+        }
+        member
+    }
+
+    fn join_equal<K: Hash + Eq>(&mut self, keys: impl Iterator<Item = Option<K>>) {
+        let mut first_with = FxHashMap::default();
+        for (member, key) in keys.enumerate() {
+            if let Some(key) = key {
+                let (a, b) = (self.root(*first_with.entry(key).or_insert(member)), self.root(member));
+                self.parents[a.max(b)] = a.min(b);
+            }
+        }
+    }
+
+    fn members(mut self) -> Vec<Vec<usize>> {
+        let mut sets = vec![Vec::new(); self.parents.len()];
+        for member in 0..sets.len() {
+            sets[self.root(member)].push(member);
+        }
+        sets.retain(|set| !set.is_empty());
+        sets
+    }
+}

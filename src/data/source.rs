@@ -1,0 +1,123 @@
+//! Turns the name of a data source into documents.
+
+use std::path::Path;
+
+use super::lines::Lines;
+use super::{Document, demo, download, ecpe, folder, jsonl};
+use crate::{Error, Result};
+
+/// Documents, and what the user should know about them.
+#[derive(Clone, Debug)]
+pub struct Corpus {
+    pub documents: Vec<Document>,
+    pub notes: Vec<String>,
+}
+
+/// Reads a JSONL or ECPE file, `-` (standard input), a corpus folder, `demo` or `conditional-ecpe` (downloaded once).
+pub fn load(source: &Path) -> Result<Corpus> {
+    collect(source, Source::open(source, None)?)
+}
+
+/// As [`load`], but a file must be ECPE text.
+pub fn load_ecpe(path: &Path) -> Result<Corpus> {
+    collect(path, Source::open(path, Some(Format::Ecpe))?)
+}
+
+/// The documents of [`load`], in order. Files and standard input are read only as far as needed; an error ends them.
+pub fn stream(source: &Path) -> Result<Box<dyn Iterator<Item = Result<Document>> + Send>> {
+    Ok(match Source::open(source, None)? {
+        Source::Whole(corpus) => Box::new(corpus.documents.into_iter().map(Ok)),
+        Source::Lazy(reader) => Box::new(reader),
+    })
+}
+
+fn collect(name: &Path, source: Source) -> Result<Corpus> {
+    let mut corpus = match source {
+        Source::Whole(corpus) => corpus,
+        Source::Lazy(reader) => Corpus { documents: reader.collect::<Result<_>>()?, notes: Vec::new() },
+    };
+    let documents = &corpus.documents;
+    if documents.is_empty() {
+        return Err(Error::file(name, "holds no documents"));
+    }
+    if documents.iter().all(|document| document.conditional.is_none() && !document.is_conditional()) {
+        corpus.notes.push("the data has no conditional labels, so every document counts as not conditional".into());
+    }
+    let unmarked = |document: &&Document| {
+        document.is_conditional() && document.conditions.is_none() && document.label != Some(false)
+    };
+    if let count @ 1.. = documents.iter().filter(unmarked).count() {
+        corpus.notes.push(format!("conditional documents without clause labels, which do not train the mask: {count}"));
+    }
+    Ok(corpus)
+}
+
+enum Source {
+    Whole(Corpus),
+    Lazy(Reader),
+}
+
+impl Source {
+    fn open(source: &Path, format: Option<Format>) -> Result<Self> {
+        let lazy = |lines| Self::Lazy(Reader { lines, format, pending: Vec::new().into_iter(), ended: false });
+        Ok(match source.to_str() {
+            Some("demo") => Self::Whole(demo::corpus()),
+            Some("conditional-ecpe") => Self::Whole(folder::read(&download::cached_corpus()?)?),
+            Some("-") => lazy(Lines::new(std::io::stdin(), Path::new("<stdin>"))),
+            _ if source.is_dir() => Self::Whole(folder::read(source)?),
+            _ => lazy(Lines::open(source)?),
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    Jsonl,
+    Ecpe,
+}
+
+struct Reader {
+    lines: Lines,
+    /// Decided by the first line, since standard input has no extension.
+    format: Option<Format>,
+    /// The rest of an ECPE entry with several emotion clauses.
+    pending: std::vec::IntoIter<Document>,
+    ended: bool,
+}
+
+impl Reader {
+    fn read(&mut self) -> Result<Option<Document>> {
+        if let Some(document) = self.pending.next() {
+            return Ok(Some(document));
+        }
+        if !self.lines.advance()? {
+            return Ok(None);
+        }
+        let format = match self.format {
+            Some(format) => format,
+            None if self.lines.text().starts_with(['{', '[']) => Format::Jsonl,
+            None if ecpe::Header::parse(self.lines.text()).is_some() => Format::Ecpe,
+            None => return Err(self.lines.expected("a JSON object or an ECPE header (`id count`)")),
+        };
+        match self.format.insert(format) {
+            Format::Jsonl => jsonl::read(&self.lines).map(Some),
+            Format::Ecpe => {
+                self.pending = ecpe::read(&mut self.lines)?.1.into_iter();
+                Ok(self.pending.next())
+            }
+        }
+    }
+}
+
+impl Iterator for Reader {
+    type Item = Result<Document>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.ended {
+            return None;
+        }
+        let item = self.read().transpose();
+        self.ended = !matches!(item, Some(Ok(_)));
+        item
+    }
+}

@@ -1,0 +1,106 @@
+//! The words that have a row in the embedding.
+
+use std::path::Path;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Document, needs_segmenting, words};
+use crate::files::write_atomically;
+use crate::{Error, Result};
+
+pub(super) const UNKNOWN: &str = "[UNK]";
+
+/// Distinct words, each with its row. Row 0 is `[UNK]`, which stands for every other word.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Vocabulary {
+    words: Vec<String>,
+    ids: FxHashMap<String, u32>,
+}
+
+impl Vocabulary {
+    /// Every word of `documents`, in order of first appearance.
+    pub fn from_documents(documents: &[Document]) -> Result<Self> {
+        let mut vocabulary = Self::from_words([]);
+        // Samples repeat their sources' clauses many times over.
+        let mut seen = FxHashSet::default();
+        for document in documents {
+            let segment = needs_segmenting(document);
+            for clause in document.clauses.iter().filter(|&clause| seen.insert((clause, segment))) {
+                for word in words(clause, segment)? {
+                    vocabulary.insert(word);
+                }
+            }
+        }
+        Ok(vocabulary)
+    }
+
+    /// `[UNK]`, then `words` without their repeats.
+    pub fn from_words(words: impl IntoIterator<Item = String>) -> Self {
+        let mut vocabulary = Self { words: Vec::new(), ids: FxHashMap::default() };
+        vocabulary.insert(UNKNOWN);
+        for word in words {
+            vocabulary.insert(&word);
+        }
+        vocabulary
+    }
+
+    /// Gives `word` the next row; false if it has one already.
+    pub(super) fn insert(&mut self, word: &str) -> bool {
+        let is_new = !self.ids.contains_key(word);
+        if is_new {
+            self.ids.insert(word.to_owned(), self.words.len() as u32);
+            self.words.push(word.to_owned());
+        }
+        is_new
+    }
+
+    /// The row of `word`, or 0.
+    pub fn id(&self, word: &str) -> u32 {
+        self.ids.get(word).copied().unwrap_or(0)
+    }
+
+    /// The number of rows, `[UNK]` included.
+    #[expect(clippy::len_without_is_empty, reason = "there is always a row 0")]
+    pub fn len(&self) -> usize {
+        self.words.len()
+    }
+
+    /// The word of each row, `[UNK]` first.
+    pub fn words(&self) -> &[String] {
+        &self.words
+    }
+
+    /// Reads a `vocab.txt`, in which line i is row i.
+    pub fn read(path: &Path) -> Result<Self> {
+        let text = std::fs::read_to_string(path).map_err(Error::io(path))?;
+        let error = |line, cause: &str| Error::Line { path: path.to_owned(), line, cause: cause.to_owned() };
+        let mut lines = text.trim_start_matches('\u{feff}').trim_end().lines();
+        if lines.next() != Some(UNKNOWN) {
+            return Err(error(1, "the first word must be [UNK]"));
+        }
+        let mut vocabulary = Self::from_words([]);
+        for (line, number) in lines.zip(2..) {
+            let word = if is_plain(line) { Some(line.to_owned()) } else { serde_json::from_str(line).ok() };
+            if !vocabulary.insert(&word.ok_or_else(|| error(number, "expected one word"))?) {
+                return Err(error(number, "this word is on an earlier line too"));
+            }
+        }
+        Ok(vocabulary)
+    }
+
+    /// Writes a `vocab.txt`. A word that is empty or holds whitespace, as none cut from text does, is written as a
+    /// space and a JSON string, so that other words need no escapes.
+    pub fn write(&self, path: &Path) -> Result<()> {
+        write_atomically(path, |out| {
+            self.words.iter().try_for_each(|word| match is_plain(word) {
+                true => writeln!(out, "{word}"),
+                false => writeln!(out, " {}", serde_json::Value::from(word.as_str())),
+            })
+        })
+    }
+}
+
+/// Whether cutting text at whitespace could give this word.
+pub(super) fn is_plain(word: &str) -> bool {
+    !word.is_empty() && !word.contains(char::is_whitespace)
+}

@@ -1,0 +1,31 @@
+//! Cuts clauses into words.
+
+use super::Document;
+use crate::Result;
+
+/// Whether a document is Chinese with no spaces in any clause. One clause cannot tell: it may be a single word.
+pub fn needs_segmenting(document: &Document) -> bool {
+    !document.clauses.iter().any(|clause| clause.trim().contains(char::is_whitespace))
+        && document.clauses.iter().any(|clause| clause.contains(is_chinese))
+}
+
+fn is_chinese(character: char) -> bool {
+    matches!(character, '\u{3400}'..='\u{4dbf}' | '\u{4e00}'..='\u{9fff}' | '\u{f900}'..='\u{faff}' | '\u{20000}'..='\u{323af}')
+}
+
+/// The words between runs of whitespace, case kept; with `segment`, cut further by jieba.
+pub fn words(clause: &str, segment: bool) -> Result<Vec<&str>> {
+    if segment { segmented(clause) } else { Ok(clause.split_whitespace().collect()) }
+}
+
+#[cfg(feature = "segment")]
+fn segmented(clause: &str) -> Result<Vec<&str>> {
+    static JIEBA: std::sync::LazyLock<jieba_rs::Jieba> = std::sync::LazyLock::new(jieba_rs::Jieba::new);
+    Ok(clause.split_whitespace().flat_map(|run| JIEBA.cut(run, true)).map(|token| token.word).collect())
+}
+
+#[cfg(not(feature = "segment"))]
+fn segmented(_clause: &str) -> Result<Vec<&str>> {
+    let cause = "Chinese text without spaces needs the `segment` feature; build with it, or put spaces between words";
+    Err(crate::Error::Data(cause.into()))
+}
