@@ -51,6 +51,8 @@ impl fmt::Display for Id {
 pub struct Origin {
     pub path: Arc<Path>,
     pub line: usize,
+    /// ECPE text has no place for a `group`.
+    pub(super) is_ecpe: bool,
 }
 
 impl Origin {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::document::sorted;
 use super::jsonl::parse_flag;
 use super::lines::Lines;
-use super::{Document, Id};
+use super::{Document, Id, Origin};
 use crate::Result;
 
 pub(super) struct Header {
@@ -33,7 +33,7 @@ impl Header {
 
 /// Reads the entry whose header is the current line, and gives one document for each of its emotion clauses.
 pub(super) fn read(lines: &mut Lines) -> Result<(Header, Vec<Document>)> {
-    let origin = lines.origin().clone();
+    let origin = Origin { is_ecpe: true, ..lines.origin().clone() };
     let header = Header::parse(lines.text()).ok_or_else(|| match parse_clause(lines.text()) {
         Some(_) => lines.error("a clause where a header should be; the clause count in the header above is too low"),
         None => lines.expected("an ECPE header, `id count`"),

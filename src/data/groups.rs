@@ -21,11 +21,28 @@ pub(super) fn with_groups(documents: &[Document]) -> Vec<Document> {
 }
 
 /// The indexes of the documents that a shared `group` or an identical text joins, directly or through others.
+/// Finished samples from ECPE text also join those that look like variants of the same document.
 pub fn groups(documents: &[Document]) -> Vec<Vec<usize>> {
     let mut sets = Sets::new(documents.len());
     sets.join_equal(documents.iter().map(|document| document.group.as_deref()));
     sets.join_equal(documents.iter().map(|document| Some(document.text())));
+    // A variant keeps either its source's pair, or everything but the emotion.
+    let variants = || documents.iter().map(|document| Some(document).filter(|document| is_ecpe_sample(document)));
+    sets.join_equal(variants().map(|sample| outline(sample?, Document::is_in_pair)));
+    sets.join_equal(variants().map(|sample| outline(sample?, |sample, clause| clause != sample.emotion)));
     sets.members()
+}
+
+/// Whether this is a finished sample whose file could not say which document it was made from.
+pub(super) fn is_ecpe_sample(document: &Document) -> bool {
+    document.label.is_some() && document.origin.as_ref().is_some_and(|origin| origin.is_ecpe)
+}
+
+/// The clauses with only the `shown` ones left in; `None` if that leaves no text.
+fn outline(document: &Document, shown: fn(&Document, usize) -> bool) -> Option<Vec<Option<&str>>> {
+    let clauses = document.clauses.iter().enumerate();
+    let outline: Vec<_> = clauses.map(|(clause, text)| shown(document, clause).then_some(&**text)).collect();
+    outline.iter().flatten().any(|text| !text.is_empty()).then_some(outline)
 }
 
 /// As [`groups`], but by `group` alone.

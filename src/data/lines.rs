@@ -21,7 +21,7 @@ impl Lines {
 
     pub fn new(reader: impl Read + Send + 'static, name: &Path) -> Self {
         let reader = BufReader::with_capacity(1 << 16, Box::new(reader) as Box<dyn Read + Send>);
-        Self { reader, line: String::new(), origin: Origin { path: name.into(), line: 0 } }
+        Self { reader, line: String::new(), origin: Origin { path: name.into(), line: 0, is_ecpe: false } }
     }
 
     /// Moves to the next line; false at the end of the file.

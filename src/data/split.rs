@@ -6,7 +6,7 @@ use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
 use super::Document;
-use super::groups::{groups, named_groups, with_groups};
+use super::groups::{groups, is_ecpe_sample, named_groups, with_groups};
 use super::sample::Sampler;
 use crate::{Error, Result};
 
@@ -58,7 +58,8 @@ pub fn split(documents: &[Document], protocol: Protocol, fold: usize, n: usize, 
     for (name, part) in [("development", &development), ("test", &test)] {
         notes.extend(only_class(part).map(|class| format!("every {name} sample is {class}, so that part has no AUC")));
     }
-    let loose = documents.iter().filter(|document| document.label.is_some() && document.group.is_none()).count();
+    let is_loose = |sample: &&Document| sample.label.is_some() && sample.group.is_none() && !is_ecpe_sample(sample);
+    let loose = documents.iter().filter(is_loose).count();
     if protocol == Protocol::Grouped && loose > 0 {
         notes.push(format!("{loose} finished samples have no `group`; give variants of one document the same one"));
     }

@@ -1,5 +1,7 @@
 //! Cuts clauses into words.
 
+use std::ops::RangeInclusive;
+
 use super::Document;
 use crate::Result;
 
@@ -10,7 +12,8 @@ pub fn needs_segmenting(document: &Document) -> bool {
 }
 
 fn is_chinese(character: char) -> bool {
-    matches!(character, '\u{3400}'..='\u{4dbf}' | '\u{4e00}'..='\u{9fff}' | '\u{f900}'..='\u{faff}' | '\u{20000}'..='\u{323af}')
+    const IDEOGRAPHS: [RangeInclusive<u32>; 4] = [0x3400..=0x4dbf, 0x4e00..=0x9fff, 0xf900..=0xfaff, 0x20000..=0x323af];
+    IDEOGRAPHS.iter().any(|block| block.contains(&character.into()))
 }
 
 /// The words between runs of whitespace, case kept; with `segment`, cut further by jieba.
