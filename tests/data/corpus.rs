@@ -1,0 +1,38 @@
+//! Checks on the published corpora, when they are present.
+
+use wherefore::data::{FOLDS, Protocol, groups, load, sample, split};
+use wherefore::train::metrics::baselines;
+
+use crate::support::*;
+
+#[test]
+fn the_corpus_gives_its_known_counts() {
+    let Some(folder) = real_corpus() else { return };
+    let corpus = load(&folder).unwrap();
+    assert_noted(&corpus.notes, "model-labelled");
+    assert_eq!((corpus.documents.len(), groups(&corpus.documents).len()), (2085, 1934));
+    let sampled = sample(&corpus.documents, 2, 0).unwrap();
+    assert_eq!((counts(&sampled.samples), sampled.notes), ((11_277, 5604, 1032), vec![]));
+    assert_eq!(counts(&sample(&corpus.documents, 3, 0).unwrap().samples), (15_873, 7644, 1548));
+    assert_eq!(load(&folder.join("ntcir13_english.txt")).unwrap().documents.len(), 2872);
+}
+
+#[test]
+fn trivial_answers_score_as_documented() {
+    let Some(folder) = real_corpus() else { return };
+    let documents = load(&folder).unwrap().documents;
+    for (protocol, expected) in [(Protocol::Paper, [0.664, 0.814, 0.313]), (Protocol::Grouped, [0.664, 0.003, 0.313])] {
+        let mut means = [0.0; 3];
+        for fold in 0..FOLDS {
+            let split = split(&documents, protocol, fold, 2, 0).unwrap();
+            assert_eq!(parts(&split).concat().len(), 11_277);
+            let found = baselines(Some(&split.train), &split.test);
+            let gf1 = found.every_clause_a_condition.mask.unwrap().gf1.unwrap();
+            for (mean, score) in means.iter_mut().zip([found.always_causal.f1, found.seen_pair.unwrap().f1, gf1]) {
+                *mean += score / FOLDS as f64;
+            }
+        }
+        println!("{protocol:?}: always causal, seen pair, every clause: {means:.3?}");
+        assert!(means.iter().zip(expected).all(|(mean, expected)| (mean - expected).abs() < 0.001), "{means:?}");
+    }
+}

@@ -1,0 +1,91 @@
+use wherefore::data::{load, load_ecpe};
+
+use crate::support::*;
+
+const FIRST: &str = "1 3\n(3, 2)\n1,null,null,well, then\n2,null,null,it broke\n3,anger,cross,he was cross\n";
+const SECOND: &str = "2 2\n(2, 2)\n1,null,null,\n2,fear,scared,the bang scared her\n";
+
+#[test]
+fn an_entry_reads_as_the_same_line_of_json() {
+    let json = r#"{"id":"1","clauses":["well, then","it broke","he was cross"],"emotion":2,"causes":[1],"emotion_category":"anger"}"#;
+    for text in [
+        FIRST.to_owned(),
+        format!("\u{feff}{}", FIRST.replace('\n', "\r\n\r\n").trim_end()),
+        FIRST.replace("(3, 2)", " (3, 2),"),
+        FIRST.replace("(3, 2)", "[(3,2),(3,2)]"),
+    ] {
+        assert_eq!(read(text).unwrap(), read(json).unwrap());
+    }
+    assert_eq!(&*read(SECOND).unwrap()[0].clauses[0], "");
+}
+
+#[test]
+fn longer_headers_hold_the_label_and_the_flag() {
+    for (header, expected) in [("1 3 1", (None, Some(true))), ("1 3 0 1", (Some(false), Some(true)))] {
+        let document = read(FIRST.replace("1 3", header)).unwrap().remove(0);
+        assert_eq!((document.label, document.conditional), expected);
+    }
+}
+
+#[test]
+fn each_emotion_clause_gives_a_document() {
+    let documents = read(FIRST.replace("(3, 2)", "(3, 2), (1, 2), (3, 1)")).unwrap();
+    let found: Vec<_> = documents.iter().map(|d| (d.id.to_string(), d.emotion, d.causes.clone())).collect();
+    assert_eq!(found, [("1-e1".into(), 0, vec![1]), ("1-e3".into(), 2, vec![0, 1])]);
+    assert!(documents.iter().all(|document| document.group.as_deref() == Some("1")));
+}
+
+#[test]
+fn errors_name_the_line_and_the_cause() {
+    let both = format!("{FIRST}{SECOND}");
+    for (from, to, cause) in [
+        ("1 3", "1 4", ":1: the header's clause count is 4, but 3 follow"),
+        ("2 2\n", "2 99999999999\n", ":6: the header's clause count is 99999999999, but 2 follow"),
+        ("1 3\n(3, 2)", "1 2\n(2, 2)", ":5: a clause where a header should be"),
+        ("(3, 2)", "(3, 4)", ":2: the pair (3, 4) is outside the clauses"),
+        ("(3, 2)", "(2, 0)", ":2: the pair (2, 0) is outside the clauses"),
+        ("(3, 2)", "(3, 2", ":2: expected (emotion, cause) pairs"),
+        ("2,null,null,it", "5,null,null,it", ":4: expected clause 2"),
+        ("2,null,null,it", "it", ":4: expected a clause"),
+        ("(2, 2)", "(2, 1)", ":8: clause 1 is the emotion or a cause, but is empty"),
+    ] {
+        assert_fails(read(both.replace(from, to)), cause);
+    }
+    assert_fails(load_ecpe(file(jsonl(&stories(1))).path()), ":1: expected an ECPE header");
+}
+
+fn load_folder(flags: &str, conditions: &str) -> wherefore::Result<wherefore::data::Corpus> {
+    let text = format!("{FIRST}{SECOND}");
+    let conditions = format!("document\tcondition_clauses\n{conditions}");
+    let files = [("original_ecpe.txt", &*text), ("final_labels.txt", flags), ("conditions.tsv", &conditions)];
+    load(folder(&files).path())
+}
+
+#[test]
+fn a_folder_adds_flags_and_conditions() {
+    let labels = |flags, conditions| -> Vec<_> {
+        load_folder(flags, conditions).unwrap().documents.into_iter().map(|d| (d.conditional, d.conditions)).collect()
+    };
+    assert_eq!(labels("1\n1\n", "1\t1\r\n2\t\r\n"), [(Some(true), Some(vec![0])), (Some(true), Some(vec![]))]);
+    assert_eq!(labels("1\n0", ""), [(Some(true), None), (Some(false), None)]);
+    assert_eq!(load_folder("1\n0", "1\t1").unwrap().notes, [""; 0]);
+    assert_noted(&load_folder("1\n0", "").unwrap().notes, "without clause labels");
+    assert_noted(&load(folder(&[("original_ecpe.txt", FIRST)]).path()).unwrap().notes, "no conditional labels");
+}
+
+#[test]
+fn label_files_must_match_the_text() {
+    for (flags, conditions, cause) in [
+        ("1\n", "", "final_labels.txt: has 1 labels, but original_ecpe.txt has 2"),
+        ("1\nyes\n", "", "final_labels.txt:2: expected 0 or 1"),
+        ("1\n0\n", "9\t1", "conditions.tsv:2: original_ecpe.txt has no document 9"),
+        ("1\n0\n", "1\t0", "conditions.tsv:2: expected an id"),
+        ("1\n0\n", "1\t2", "conditions.tsv:2: document 1 has no context clause 2"),
+        ("1\n0\n", "1\t4", "conditions.tsv:2: document 1 has no context clause 4"),
+        ("0\n0\n", "1\t1", "conditions.tsv:2: document 1 has condition clauses, but"),
+        ("1\n0\n", "1\t1\n1\t1", "conditions.tsv:3: document 1 is listed twice"),
+    ] {
+        assert_fails(load_folder(flags, conditions), cause);
+    }
+    assert_fails(load(folder(&[]).path()), "has no original_ecpe.txt");
+}

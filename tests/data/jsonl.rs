@@ -1,0 +1,92 @@
+use wherefore::data::{Document, stream};
+
+use crate::support::*;
+
+const CLEAN: &str = r#"{"id":"7","clauses":["a b","c","d","e"],"emotion":3,"causes":[1,2],"emotion_category":"fear","conditional":true,"conditions":[0],"label":1,"group":"7"}"#;
+
+fn with(fields: &str) -> String {
+    format!(r#"{{"clauses":["a"," ","c","d"],{fields}}}"#)
+}
+
+#[test]
+fn a_full_line_is_written_back_unchanged() {
+    assert_eq!(jsonl(&read(CLEAN).unwrap()), format!("{CLEAN}\n"));
+}
+
+#[test]
+fn untidy_files_read_as_clean_ones() {
+    let clean = read(CLEAN).unwrap();
+    for untidy in [
+        format!("\u{feff}{CLEAN}\r\n\r\n"),
+        format!("\n  \n  {CLEAN}  "),
+        CLEAN.replace(r#""emotion":3"#, r#""emotion" : 3.0 , "source":{"page":[1]}"#),
+        CLEAN.replace("[1,2]", "[2.0, 1, 2]"),
+        CLEAN.replace(r#""label":1"#, r#""label":true"#),
+        CLEAN.replace(r#""label":1"#, r#""label": 1.0 "#),
+        CLEAN.replace("true", "1"),
+        CLEAN.replace(r#""group":"7""#, r#""group":7"#),
+        CLEAN.replace(r#""group":"7""#, r#""group":7.0"#),
+        CLEAN.replace("a b", r"\u0061 b"),
+    ] {
+        assert_eq!(read(&untidy).unwrap(), clean, "{untidy}");
+    }
+    let nulls = r#""emotion":3,"causes":[2],"id":null,"label":null,"conditions":null,"group":"","conditional":null"#;
+    assert_eq!(read(with(nulls)).unwrap(), read(with(r#""emotion":3,"causes":[2]"#)).unwrap());
+}
+
+#[test]
+fn ids_are_echoed_as_given() {
+    for (json, shown) in
+        [("7", "7"), (r#""007""#, "007"), ("1.50", "1.50"), ("98765432109876543210", "98765432109876543210")]
+    {
+        let id = read(with(&format!(r#""id": {json} ,"emotion":3,"causes":[2]"#))).unwrap().remove(0).id;
+        assert_eq!((serde_json::to_string(&id).unwrap(), id.to_string()), (json.into(), shown.into()));
+    }
+    let third_line = read(format!("\n\n{}", with(r#""emotion":3,"causes":[2]"#))).unwrap();
+    assert_eq!(serde_json::to_value(&third_line[0].id).unwrap(), 3);
+}
+
+#[test]
+fn errors_name_the_line_and_the_cause() {
+    for (line, cause) in [
+        (with(r#""causes":[2]"#), "`emotion` is missing"),
+        (with(r#""emotion":4,"causes":[2]"#), "`emotion` index 4 is out of range: the last clause is 3 (indexes count"),
+        (with(r#""emotion":-1,"causes":[2]"#), "`emotion` must be one clause index"),
+        (with(r#""emotion":1.5,"causes":[2]"#), "`emotion` must be one clause index"),
+        (with(r#""emotion":3,"causes":[]"#), "`causes` is empty"),
+        (with(r#""emotion":3,"causes":[1]"#), "`causes` index 1 names an empty clause"),
+        (with(r#""emotion":3,"causes":[2],"conditions":[2]"#), "`conditions` has 2, the emotion or a cause"),
+        (with(r#""emotion":3,"causes":[2],"conditions":[0],"conditional":0"#), "`conditional` is false, but"),
+        (with(r#""emotion":3,"causes":[2],"label":2"#), "`label` must be true, false, 1 or 0, not 2"),
+        (with(r#""emotion":3,"causes":[2],"id":[1]"#), "`id` must be a string or a number"),
+        (r#"{"clauses":"a b","emotion":0,"causes":[0]}"#.into(), "`clauses` must be a list of strings"),
+        (r#"{"clauses":[],"emotion":0,"causes":[0]}"#.into(), "`clauses` is empty"),
+        (r#"{"clauses":["#.into(), "invalid JSON"),
+        (format!("[{CLEAN}]"), "this is a JSON array"),
+        ("1 3".into(), "expected a JSON object"),
+    ] {
+        assert_fails(read(format!("{CLEAN}\n\n{line}\n")), &format!(":3: {cause}"));
+    }
+    assert_fails(read(b"\xff\xfe{\0"), ":1: not UTF-8");
+    assert_fails(read("id,clauses\n"), ":1: expected a JSON object or an ECPE header");
+    assert_fails(read("\n"), "holds no documents");
+}
+
+#[test]
+fn a_stream_gives_the_documents_before_an_error_and_then_ends() {
+    let file = file(format!("{CLEAN}\nbroken\n{CLEAN}\n"));
+    let mut documents = stream(file.path()).unwrap();
+    let first = documents.next().unwrap().unwrap();
+    assert_eq!(first.error("why").to_string(), format!("{}:1: why", file.path().display()));
+    assert_fails(documents.next().unwrap(), ":2: ");
+    assert!(documents.next().is_none());
+}
+
+#[test]
+fn a_document_made_in_code_is_checked_too() {
+    let mut document = Document::new(["a", "b", "c", "d"], 2, [2, 0]).unwrap();
+    assert_eq!(document.context().collect::<Vec<_>>(), [1, 3]);
+    document.causes.reverse();
+    assert_fails(document.validate(), "document 1: `causes` must be sorted");
+    assert_fails(Document::new(["a"], 0, [1]), "out of range");
+}

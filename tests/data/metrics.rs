@@ -1,0 +1,60 @@
+use serde_json::{json, to_value};
+use wherefore::data::Document;
+use wherefore::train::metrics::{Outcome, baselines, score};
+
+use crate::support::*;
+
+fn labelled(index: usize, label: bool) -> Document {
+    Document { label: Some(label), ..story(index) }
+}
+
+fn verdicts(probabilities: &[f64]) -> Vec<Outcome> {
+    probabilities.iter().map(|&probability| Outcome { probability, clause_probabilities: None }).collect()
+}
+
+fn mask(first: f64, third: f64) -> Outcome {
+    Outcome { probability: 1.0, clause_probabilities: Some(vec![Some(first), None, Some(third), None]) }
+}
+
+#[test]
+fn verdict_scores_match_a_worked_example() {
+    let samples = [true, true, true, false, false].map(|label| labelled(0, label));
+    // One hit, two misses (0.5 is not causal) and one false alarm; 3 of the 6 pairs are in order, counting two ties.
+    let scores = score(&samples, &verdicts(&[0.9, 0.5, 0.2, 0.9, 0.2]));
+    let expected = json!({
+        "precision": 0.5, "recall": 1.0 / 3.0, "f1": 0.4, "macro_f1": 0.4, "accuracy": 0.4, "auc": 0.5
+    });
+    assert_eq!(to_value(scores).unwrap(), expected);
+    let scores = score(&samples, &verdicts(&[0.9, 0.8, 0.7, 0.7, 0.1]));
+    assert_eq!((scores.auc, scores.macro_f1), (Some(5.5 / 6.0), (6.0 / 7.0 + 2.0 / 3.0) / 2.0));
+}
+
+#[test]
+fn one_class_has_no_auc() {
+    let scores = score(&[labelled(0, false)], &verdicts(&[0.1]));
+    assert_eq!((scores.auc, scores.precision, scores.accuracy), (None, 0.0, 1.0));
+}
+
+#[test]
+fn mask_scores_match_a_worked_example() {
+    let unlocated = Document { conditional: Some(true), ..labelled(2, true) };
+    let samples = [labelled(1, true), labelled(3, true), labelled(5, true), labelled(0, true), unlocated];
+    let outcomes = [mask(0.11, 0.1), mask(0.9, 0.2), mask(0.0, 0.0), mask(0.5, 0.0), mask(1.0, 1.0)];
+    let scores = to_value(score(&samples, &outcomes)).unwrap();
+    let expected = [4.0 / 6.0, (1.0 + 2.0 / 3.0) / 3.0, 1.0 / 3.0, 5.0 / 8.0];
+    assert_eq!(["gf1", "df1", "rac", "mask_accuracy"].map(|name| scores[name].as_f64().unwrap()), expected);
+
+    let without_labels = to_value(score(&samples[3..], &outcomes[3..])).unwrap();
+    assert_eq!(without_labels.get("gf1"), Some(&json!(null)));
+}
+
+#[test]
+fn baselines_remember_only_positive_pairs() {
+    let train = [labelled(1, true), labelled(2, false)];
+    let test = [labelled(1, true), labelled(2, true), labelled(4, false)];
+    let found = baselines(Some(&train), &test);
+    assert_eq!(found.always_causal.f1, 0.8);
+    assert_eq!(found.seen_pair.map(|scores| (scores.precision, scores.recall)), Some((1.0, 0.5)));
+    assert_eq!(found.every_clause_a_condition.mask.unwrap().gf1, Some(2.0 / 3.0));
+    assert_eq!(to_value(baselines(None, &test)).unwrap().get("seen_pair"), None);
+}

@@ -1,0 +1,84 @@
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+use std::path::{Path, PathBuf};
+
+use tempfile::{NamedTempFile, TempDir};
+use wherefore::Result;
+use wherefore::data::{Document, Split, load, write_jsonl};
+
+pub fn file(content: impl AsRef<[u8]>) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(file.path(), content).unwrap();
+    file
+}
+
+pub fn folder(files: &[(&str, &str)]) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    for (name, content) in files {
+        std::fs::write(folder.path().join(name), content).unwrap();
+    }
+    folder
+}
+
+pub fn read(content: impl AsRef<[u8]>) -> Result<Vec<Document>> {
+    Ok(load(file(content).path())?.documents)
+}
+
+pub fn jsonl(documents: &[Document]) -> String {
+    let mut bytes = Vec::new();
+    write_jsonl(documents, &mut bytes).unwrap();
+    String::from_utf8(bytes).unwrap()
+}
+
+#[track_caller]
+pub fn assert_fails<T: Debug>(result: Result<T>, expected: &str) {
+    let message = result.expect_err(expected).to_string();
+    assert!(message.contains(expected), "`{message}` lacks `{expected}`");
+}
+
+#[track_caller]
+pub fn assert_noted(notes: &[String], expected: &str) {
+    assert!(notes.iter().any(|note| note.contains(expected)), "{notes:?} lacks `{expected}`");
+}
+
+/// Four clauses that each start with `d{index}`. Odd documents are conditional on clause 0.
+pub fn story(index: usize) -> Document {
+    let clauses = ["condition", "cause", "filler", "emotion"].map(|role| format!("d{index} {role}"));
+    let mut document = Document::new(clauses, 3, [1]).unwrap();
+    document.id = index.into();
+    document.emotion_category = Some(["joy", "fear", "anger"][index % 3].into());
+    document.conditions = (index % 2 == 1).then(|| vec![0]);
+    document
+}
+
+pub fn stories(count: usize) -> Vec<Document> {
+    (0..count).map(story).collect()
+}
+
+/// The numbers of samples, of positive ones and of those with conditions.
+pub fn counts(samples: &[Document]) -> (usize, usize, usize) {
+    let positive = samples.iter().filter(|sample| sample.label.unwrap()).count();
+    (samples.len(), positive, samples.iter().filter(|sample| !sample.condition_clauses().is_empty()).count())
+}
+
+pub fn parts(split: &Split) -> [&[Document]; 3] {
+    [&split.train, &split.development, &split.test]
+}
+
+/// Whether any key is in more than one part.
+pub fn leaks<K: Ord>(split: &Split, keys: impl Fn(&Document) -> Vec<K>) -> bool {
+    let [a, b, c] = parts(split).map(|part| part.iter().flat_map(&keys).collect::<BTreeSet<_>>());
+    !(a.is_disjoint(&b) && a.is_disjoint(&c) && b.is_disjoint(&c))
+}
+
+/// The published corpus, which is not part of the repository.
+pub fn real_corpus() -> Option<PathBuf> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data/ecpe");
+    if !folder.is_dir() {
+        // Straight to the stream, since the harness hides what a passing test prints.
+        let note = format!("skipped: the corpus is not at {}\n", folder.display());
+        std::io::Write::write_all(&mut std::io::stderr(), note.as_bytes()).unwrap();
+        return None;
+    }
+    Some(folder)
+}
