@@ -1,0 +1,49 @@
+//! The simulated device, as the environment describes it.
+
+use std::{env, str::FromStr, sync::LazyLock};
+
+use crate::error::{Result, error};
+
+/// The shared memory that a block may use without opting in to more.
+pub const DEFAULT_SHARED_LIMIT: usize = 48 << 10;
+
+pub struct Config {
+    /// The compute capability, as 10 × major + minor.
+    pub arch: u32,
+    pub multiprocessors: i32,
+    pub driver_version: i32,
+    pub devices: i32,
+    pub memory: usize,
+    pub shared_per_block: usize,
+    pub shared_per_multiprocessor: usize,
+}
+
+pub fn config() -> Result<&'static Config> {
+    static CONFIG: LazyLock<Result<Config>> = LazyLock::new(read);
+    CONFIG.as_ref().map_err(Clone::clone)
+}
+
+fn read() -> Result<Config> {
+    let arch = number("WHEREFORE_SIM_ARCH", 90)?;
+    let (block_kb, multiprocessor_kb) = match arch {
+        75 => (64, 64),
+        80 => (163, 164),
+        86 | 89 => (99, 100),
+        90 => (227, 228),
+        _ => return Err(error!(CUDA_ERROR_INVALID_VALUE, "WHEREFORE_SIM_ARCH is {arch}, not 75, 80, 86, 89 or 90")),
+    };
+    Ok(Config {
+        arch,
+        multiprocessors: number("WHEREFORE_SIM_SMS", 4)?,
+        driver_version: number("WHEREFORE_SIM_DRIVER", 13000)?,
+        devices: number("WHEREFORE_SIM_DEVICES", 1)?,
+        memory: number("WHEREFORE_SIM_MEMORY", 16 << 30)?,
+        shared_per_block: block_kb << 10,
+        shared_per_multiprocessor: multiprocessor_kb << 10,
+    })
+}
+
+fn number<T: FromStr>(name: &str, default: T) -> Result<T> {
+    let Ok(text) = env::var(name) else { return Ok(default) };
+    text.parse().map_err(|_| error!(CUDA_ERROR_INVALID_VALUE, "{name} is {text:?}, not a whole number"))
+}

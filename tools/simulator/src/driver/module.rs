@@ -1,0 +1,116 @@
+//! Modules, their functions, and launches.
+
+use std::ffi::{CStr, c_char};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use cudarc::driver::sys::CUfunction_attribute as Attribute;
+
+use super::device::require_context;
+use super::stream::{Work, enqueue};
+use super::{Handle, Handles, Out, entry_points, trace};
+use crate::config::{DEFAULT_SHARED_LIMIT, config};
+use crate::error::{Result, ensure, error};
+use crate::machine::{Launch, volume};
+use crate::ptx::{Kernel, Module, cubin::Cubin};
+
+/// Each module with the handles of its kernels, in order.
+static MODULES: Handles<(Module, Vec<Handle>)> = Handles::new("module");
+static FUNCTIONS: Handles<Function> = Handles::new("function");
+
+struct Function {
+    kernel: Arc<Kernel>,
+    dynamic_shared_limit: AtomicUsize,
+}
+
+impl Function {
+    fn new(kernel: &Arc<Kernel>) -> Self {
+        let limit = DEFAULT_SHARED_LIMIT.saturating_sub(kernel.static_shared_size());
+        Self { kernel: kernel.clone(), dynamic_shared_limit: limit.into() }
+    }
+
+    fn check_launch(&self, grid: [u32; 3], block: [u32; 3], dynamic_shared: usize) -> Result {
+        let name = &self.kernel.name;
+        let fits = |shape: [u32; 3], most: [u32; 3]| (0..3).all(|axis| (1..=most[axis]).contains(&shape[axis]));
+        let valid = fits(grid, [i32::MAX as u32, 65535, 65535]);
+        ensure!(valid, CUDA_ERROR_INVALID_VALUE, "kernel {name}: invalid grid {grid:?}");
+        let most = self.kernel.max_threads.unwrap_or(1024).min(1024);
+        let valid = fits(block, [1024, 1024, 64]) && volume(block) as u64 <= most;
+        ensure!(valid, CUDA_ERROR_INVALID_VALUE, "kernel {name}: invalid block {block:?}, at most {most} threads");
+        let limit = self.dynamic_shared_limit.load(SeqCst);
+        ensure!(
+            dynamic_shared <= limit,
+            CUDA_ERROR_INVALID_VALUE,
+            "kernel {name}: {dynamic_shared} bytes of dynamic shared memory exceed its limit of {limit}"
+        );
+        Ok(())
+    }
+}
+
+entry_points! {
+    fn cuModuleLoadData(handle: Out<Handle>, image: *const u8) {
+        require_context()?;
+        ensure!(!image.is_null(), CUDA_ERROR_INVALID_VALUE, "the image is null");
+        // SAFETY: the API requires a whole cubin or a C string, for the length of the call.
+        let module = Module::load(&unsafe { Cubin::new(image) }?)?;
+        let functions = module.kernels.iter().map(|kernel| FUNCTIONS.add(Function::new(kernel))).collect();
+        handle.set(MODULES.add((module, functions)))?;
+        trace::call("cuModuleLoadData")
+    }
+
+    fn cuModuleUnload(module: Handle) {
+        require_context()?;
+        MODULES.remove(module)?.1.iter().try_for_each(|&function| FUNCTIONS.remove(function).map(drop))
+    }
+
+    fn cuModuleGetFunction(function: Out<Handle>, module: Handle, name: *const c_char) {
+        require_context()?;
+        ensure!(!name.is_null(), CUDA_ERROR_INVALID_VALUE, "the name is null");
+        // SAFETY: the API requires a C string.
+        let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
+        let (module, functions) = &*MODULES.get(module)?;
+        let index = module.kernels.iter().position(|kernel| kernel.name == name);
+        function.set(functions[index.ok_or_else(|| error!(CUDA_ERROR_NOT_FOUND, "the module has no kernel {name}"))?])
+    }
+
+    fn cuFuncSetAttribute(function: Handle, attribute: Attribute, value: i32) {
+        require_context()?;
+        let function = FUNCTIONS.get(function)?;
+        match attribute {
+            Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
+                let limit = config()?.shared_per_block - function.kernel.static_shared_size();
+                ensure!(
+                    (0..=limit as i32).contains(&value),
+                    CUDA_ERROR_INVALID_VALUE,
+                    "kernel {}: {value} bytes of dynamic shared memory exceed the device's limit of {limit}",
+                    function.kernel.name
+                );
+                function.dynamic_shared_limit.store(value as usize, SeqCst);
+                Ok(())
+            }
+            Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => Ok(()),
+            _ => Err(error!(CUDA_ERROR_NOT_SUPPORTED, "{attribute:?} is not simulated")),
+        }
+    }
+
+    fn cuLaunchKernel(
+        function: Handle,
+        grid_x: u32, grid_y: u32, grid_z: u32,
+        block_x: u32, block_y: u32, block_z: u32,
+        dynamic_shared: u32,
+        stream: Handle,
+        parameters: *const *const u8,
+        extra: *const *const u8,
+    ) {
+        require_context()?;
+        let function = FUNCTIONS.get(function)?;
+        let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+        let (kernel, dynamic_shared) = (function.kernel.clone(), dynamic_shared as usize);
+        function.check_launch(grid, block, dynamic_shared)?;
+        ensure!(!parameters.is_null() && extra.is_null(), CUDA_ERROR_INVALID_VALUE, "expected kernelParams, not extra");
+        // SAFETY: the API requires one pointer for each parameter, to as many bytes as the kernel declares.
+        let parameter = unsafe { std::slice::from_raw_parts(*parameters, kernel.layout.parameter_size) }.to_vec();
+        let ran = enqueue(stream, Work::Launch(Launch { kernel, grid, block, dynamic_shared, parameter }))?;
+        ran.map_or(Ok(()), |kernels| trace::kernels("cuLaunchKernel", kernels))
+    }
+}

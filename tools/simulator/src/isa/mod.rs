@@ -1,0 +1,106 @@
+//! The meaning of each instruction. A statement is decoded once, into a closure over its registers.
+
+mod bits;
+mod control;
+mod convert;
+mod copy;
+mod decoder;
+mod float;
+mod integer;
+mod memory;
+mod tensor;
+
+use crate::machine::Fault;
+use crate::machine::registers::{Mask, Register, Registers};
+use crate::machine::spaces::Spaces;
+use crate::machine::warp::Warp;
+use crate::ptx::{Parsed, symbols::Symbols, syntax::Statement};
+pub use control::Barrier;
+pub use copy::{Copies, finish_copies};
+use decoder::Decoder;
+
+pub type Compute = Box<dyn Fn(&mut Registers, Mask) + Send + Sync>;
+pub type Effect = Box<dyn Fn(&mut Warp, &mut Spaces, Mask) -> Result<(), Fault> + Send + Sync>;
+
+pub enum Op {
+    /// Touches only registers.
+    Compute(Compute),
+    /// May touch memory, or fault.
+    Effect(Effect),
+    /// Runs once the lanes named in `members` have arrived.
+    Collective {
+        members: Register,
+        effect: Effect,
+    },
+    WarpBarrier {
+        members: Register,
+    },
+    Barrier(Barrier),
+    Branch(usize),
+    BranchIndexed {
+        index: Register,
+        targets: Vec<usize>,
+    },
+    Exit,
+}
+
+#[derive(Clone, Copy)]
+pub struct Predicate {
+    register: Register,
+    negated: bool,
+}
+
+impl Predicate {
+    #[inline(always)]
+    pub fn mask(self, registers: &Registers) -> Mask {
+        let mask = registers.mask(self.register);
+        if self.negated { !mask } else { mask }
+    }
+}
+
+pub struct Instruction {
+    pub guard: Option<Predicate>,
+    pub op: Op,
+}
+
+fn effect(run: impl Fn(&mut Warp, &mut Spaces, Mask) -> Result<(), Fault> + Send + Sync + 'static) -> Effect {
+    Box::new(run)
+}
+
+pub fn decode<'a>(statement: &'a Statement<'a>, symbols: &mut Symbols<'a>) -> Parsed<Instruction> {
+    let d = &mut Decoder::new(statement, symbols);
+    let guard = statement.guard.as_ref().map(|guard| d.predicate_of(guard)).transpose()?;
+    if d.has("f64") {
+        return Err("unsupported modifier `.f64`".into());
+    }
+    let op = match d.opcode {
+        "mov" => convert::mov(d),
+        "selp" => convert::selp(d),
+        "cvt" => convert::cvt(d),
+        "cvta" => memory::cvta(d),
+        "ld" | "ldu" => memory::load(d),
+        "st" => memory::store(d),
+        "atom" | "red" => memory::atomic(d),
+        "membar" | "fence" => memory::fence(d),
+        "cp" => copy::decode(d),
+        "mma" => tensor::mma(d),
+        "ldmatrix" => tensor::ldmatrix(d),
+        "bra" | "brx" | "ret" | "exit" | "trap" => control::jump(d),
+        "bar" | "barrier" => control::barrier(d),
+        "shfl" => control::shuffle(d),
+        "vote" => control::vote(d),
+        "and" | "or" | "xor" | "not" => bits::logic(d),
+        "shf" | "bfi" | "prmt" | "lop3" | "popc" | "clz" | "brev" | "bfind" => bits::decode(d),
+        "fma" | "rcp" | "sqrt" | "rsqrt" | "ex2" | "lg2" | "tanh" | "sin" | "cos" | "copysign" | "testp" => {
+            float::decode(d)
+        }
+        "add" | "sub" | "mul" | "mad" | "div" | "min" | "max" | "abs" | "neg" | "setp" if d.has("f32") => {
+            float::decode(d)
+        }
+        "add" | "sub" | "mul" | "mad" | "div" | "min" | "max" | "abs" | "neg" | "setp" => integer::decode(d),
+        "rem" | "shl" | "shr" | "bfe" => integer::decode(d),
+        opcode => Err(format!("unknown opcode `{opcode}`")),
+    }?;
+    d.finish()?;
+    Ok(Instruction { guard, op })
+}

@@ -1,0 +1,109 @@
+//! Tensor-core instructions. In their fragments, lane `4 × group + member` holds pairs of neighbouring elements.
+
+use super::decoder::Decoder;
+use super::memory::take_space;
+use super::{Op, effect};
+use crate::error::error;
+use crate::machine::Fault;
+use crate::machine::hazards::Access;
+use crate::machine::registers::{ALL, LANES, Mask, Register, Registers, each_lane, vectorised};
+use crate::machine::spaces::Request;
+use crate::ptx::Parsed;
+
+fn require_whole_warp(mask: Mask) -> Result<(), Fault> {
+    if mask == ALL {
+        return Ok(());
+    }
+    let error = error!(CUDA_ERROR_ILLEGAL_INSTRUCTION, "the instruction needs a whole warp, but has lanes {mask:#x}");
+    Err(error.at(mask.trailing_zeros() as usize))
+}
+
+pub fn mma(d: &mut Decoder) -> Parsed<Op> {
+    d.require(&["sync", "aligned", "m16n8k16", "row", "col", "f32", "bf16", "bf16", "f32"])?;
+    let (result, a, b, c) = (d.array()?, d.array()?, d.array()?, d.array()?);
+    let effect = effect(move |warp, spaces, mask| {
+        require_whole_warp(mask)?;
+        vectorised(|| multiply(&mut warp.registers, result, a, b, c));
+        if let Some(counters) = &mut spaces.counters {
+            counters.mma += 1;
+        }
+        Ok(())
+    });
+    Ok(Op::Collective { members: d.symbols.constant(ALL.into()), effect })
+}
+
+/// The 8 × 8 tile in one register of bf16 pairs, indexed by group and then by `2 × member + half`.
+#[inline(always)]
+fn tile(registers: &Registers, register: Register) -> [[f32; 8]; 8] {
+    let mut tile = [[0.0; 8]; 8];
+    for (halves, pair) in tile.as_flattened_mut().chunks_exact_mut(2).zip(registers.read::<u32>(register)) {
+        (halves[0], halves[1]) = (f32::from_bits(pair << 16), f32::from_bits(pair & 0xFFFF_0000));
+    }
+    tile
+}
+
+/// A's registers are the tiles (top, left), (bottom, left), (top, right), (bottom, right), with a row for each group.
+/// B's are the upper and lower halves of k, with a column for each group. C and the result hold columns `2 × member`
+/// and the next, of row `group` and then of row `group + 8`.
+#[inline(always)]
+fn multiply(registers: &mut Registers, result: [Register; 4], a: [Register; 4], b: [Register; 2], c: [Register; 4]) {
+    let mut sums = [[[0f32; 8]; 8]; 2];
+    for (index, register) in c.into_iter().enumerate() {
+        for (lane, value) in registers.read::<f32>(register).into_iter().enumerate() {
+            sums[index / 2].as_flattened_mut()[2 * lane + index % 2] = value;
+        }
+    }
+    for half in 0..2 {
+        let columns = tile(registers, b[half]);
+        let mut rows = [[0f32; 8]; 8];
+        for (index, value) in rows.as_flattened_mut().iter_mut().enumerate() {
+            *value = columns[index % 8][index / 8];
+        }
+        for (band, sums) in sums.iter_mut().enumerate() {
+            let left = tile(registers, a[2 * half + band]);
+            vectorised(|| accumulate(sums, &left, &rows));
+        }
+    }
+    for (index, register) in result.into_iter().enumerate() {
+        registers.write(register, ALL, each_lane(|lane| sums[index / 2].as_flattened()[2 * lane + index % 2]));
+    }
+}
+
+#[inline(always)]
+fn accumulate(sums: &mut [[f32; 8]; 8], left: &[[f32; 8]; 8], right: &[[f32; 8]; 8]) {
+    for (sums, left) in sums.iter_mut().zip(left) {
+        for (factor, right) in left.iter().zip(right) {
+            for (sum, &value) in sums.iter_mut().zip(right) {
+                *sum = factor.mul_add(value, *sum);
+            }
+        }
+    }
+}
+
+/// Lanes `8m..8m + 8` give the addresses of the rows of matrix `m`. Each group receives a row, or with `.trans` a column.
+pub fn ldmatrix(d: &mut Decoder) -> Parsed<Op> {
+    d.require(&["sync", "aligned", "m8n8", "b16"])?;
+    d.pick(&["x1", "x2", "x4"]);
+    let (transposed, space) = (d.take("trans"), take_space(d));
+    let (targets, address) = (d.vector()?, d.address()?);
+    let effect = effect(move |warp, spaces, mask| {
+        require_whole_warp(mask)?;
+        let addresses = address.lanes(&warp.registers);
+        let request = Request::new(warp, space, Access::Read, &addresses, ALL >> (LANES - 8 * targets.len()), 16);
+        let mut rows = [[0u8; 16]; LANES];
+        spaces.access(request, |lane, bytes| rows[lane].copy_from_slice(bytes))?;
+        for (&target, matrix) in targets.iter().zip(rows.as_chunks::<8>().0) {
+            let pairs = if transposed {
+                each_lane(|lane| {
+                    let (upper, lower, at) = (&matrix[lane % 4 * 2], &matrix[lane % 4 * 2 + 1], lane / 4 * 2);
+                    u32::from_le_bytes([upper[at], upper[at + 1], lower[at], lower[at + 1]])
+                })
+            } else {
+                each_lane(|lane| u32::from_le_bytes(matrix.as_flattened().as_chunks().0[lane]))
+            };
+            warp.registers.write(target, ALL, pairs);
+        }
+        Ok(())
+    });
+    Ok(Op::Collective { members: d.symbols.constant(ALL.into()), effect })
+}

@@ -1,0 +1,33 @@
+typedef unsigned u32;
+
+struct Parameters {
+  u32* in;
+  u32* out;
+  u32 faulty;
+  u32 table[5];
+};
+
+#define KERNEL_WITH(attributes) extern "C" __global__ void attributes test(const __grid_constant__ Parameters p)
+#define KERNEL KERNEL_WITH()
+#define T threadIdx.x
+
+__device__ inline u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
+
+// Copies `bytes` of 16, and fills the rest with zeros.
+__device__ inline void copy_async(void* to, const void* from, u32 bytes = 16) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(bytes) : "memory");
+}
+
+__device__ inline void commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int ALLOWED>
+__device__ inline void wait() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(ALLOWED) : "memory");
+}
+
+__device__ inline void mma(float* c, const u32* a, const u32* b) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
