@@ -40,7 +40,7 @@ fn replay(gpu: &Gpu, graph: sys::CUgraphExec) -> Result<(), DriverError> {
     unsafe { result::graph::launch(graph, gpu.stream) }
 }
 
-/// Returns true in a process of the test's own with these settings, which are read once. Elsewhere it runs that process.
+/// Settings are read once, so this reruns the test in a process that has them. Returns true only in that process.
 fn with_settings(settings: &[(&str, &str)]) -> bool {
     if env::var_os("SIMULATOR_TEST_CHILD").is_some() {
         return true;

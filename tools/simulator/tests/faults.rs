@@ -41,7 +41,8 @@ faults! {
         "p.out[(int)(T - p.faulty)] = T;",
         |i| i, ["global overrun", "offset -4", "st.global"];
     static_shared_overrun: shape(1, 64),
-        "__shared__ u32 a[64], b[64]; b[T] = 1; a[T + p.faulty] = T; __syncthreads(); p.out[T] = a[63 - T] + b[63 - T];",
+        "__shared__ u32 a[64], b[64]; b[T] = 1; a[T + p.faulty] = T; __syncthreads();
+         p.out[T] = a[63 - T] + b[63 - T];",
         |i| 64 - i, ["shared overrun", "offset 256 of an array of 256", "thread [63, 0, 0]"];
     dynamic_shared_overrun: Shape { shared: 256, ..shape(1, 64) },
         "extern __shared__ u32 s[]; s[T + p.faulty] = T; __syncthreads(); p.out[T] = s[63 - T];",
@@ -92,11 +93,13 @@ faults! {
          p.out[T] = s[31 - T].y;",
         |i| 4 * (31 - i) + 1, ["cp.async still in flight", "cp.async.cg"];
     wrong_copy_wait: shape(1, 32),
-        "__shared__ uint4 s[64]; for (int i = 0; i < 64; i += 32) { copy_async(s + i + T, p.in + 4 * (i + T)); commit(); }
+        "__shared__ uint4 s[64];
+         for (int i = 0; i < 64; i += 32) { copy_async(s + i + T, p.in + 4 * (i + T)); commit(); }
          wait<1>(); p.out[T] = s[T + 32 * p.faulty].x;",
         |i| 4 * i, ["cp.async still in flight"];
     uncommitted_copy: shape(1, 32),
-        "__shared__ uint4 s[32]; copy_async(s + T, p.in + 4 * T); if (!p.faulty) commit(); wait<0>(); p.out[T] = s[T].x;",
+        "__shared__ uint4 s[32]; copy_async(s + T, p.in + 4 * T); if (!p.faulty) commit(); wait<0>();
+         p.out[T] = s[T].x;",
         |i| 4 * i, ["cp.async still in flight"];
     barrier_before_copy_wait: shape(1, 32),
         "__shared__ uint4 s[32]; copy_async(s + T, p.in + 4 * T); commit(); __syncthreads(); wait<0>();
@@ -156,5 +159,23 @@ fn unsupported_instructions_fail_at_load() {
         ("atomicAdd((float*)p.out, 1.f);", "floating-point atomics"),
     ] {
         assert_fails(gpu.load(&format!("KERNEL {{ {body} }}")), &["INVALID_PTX", "kernel test", part]);
+    }
+}
+
+#[test]
+#[ignore = "needs tools/simulate"]
+fn a_fault_names_its_source_line_among_several_kernels() {
+    let source = r#"extern "C" __global__ void before(Parameters p) { p.out[T] = T; }
+        __device__ inline u32 fetch(u32* from) { return from[T]; }
+        KERNEL {
+            u32 value = fetch(p.in);
+            p.out[T] = value;
+        }
+        extern "C" __global__ void after(Parameters p) { p.out[T] = 1; }"#;
+    let gpu = Gpu::simulated();
+    let (kernel, valid) = (gpu.load(source).unwrap(), gpu.upload(&[0]));
+    for (input, output, place) in [(0, valid, "(test.cu:2,"), (valid, 0, "(test.cu:5,")] {
+        let parameters = Parameters { input, output, ..Parameters::default() };
+        assert_fails(Gpu::simulated().launch(kernel, shape(1, 1), parameters), &["not a device address", place]);
     }
 }

@@ -72,15 +72,18 @@ fn multiply(registers: &mut Registers, result: [Register; 4], a: [Register; 4], 
 #[inline(always)]
 fn accumulate(sums: &mut [[f32; 8]; 8], left: &[[f32; 8]; 8], right: &[[f32; 8]; 8]) {
     for (sums, left) in sums.iter_mut().zip(left) {
+        let mut row = *sums;
         for (factor, right) in left.iter().zip(right) {
-            for (sum, &value) in sums.iter_mut().zip(right) {
+            for (sum, &value) in row.iter_mut().zip(right) {
                 *sum = factor.mul_add(value, *sum);
             }
         }
+        // Makes the compiler treat each row as one vector, which is far faster than its vectorising across rows.
+        *std::hint::black_box(sums) = row;
     }
 }
 
-/// Lanes `8m..8m + 8` give the addresses of the rows of matrix `m`. Each group receives a row, or with `.trans` a column.
+/// Lanes `8m..8m + 8` give the addresses of the rows of matrix `m`. A group gets a row, or with `.trans` a column.
 pub fn ldmatrix(d: &mut Decoder) -> Parsed<Op> {
     d.require(&["sync", "aligned", "m8n8", "b16"])?;
     d.pick(&["x1", "x2", "x4"]);

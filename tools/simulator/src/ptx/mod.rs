@@ -1,6 +1,7 @@
 //! Turns a cubin into kernels that are ready to run.
 
 pub mod cubin;
+mod lines;
 pub mod symbols;
 pub mod syntax;
 mod tokens;
@@ -53,8 +54,9 @@ impl Module {
             })?;
             globals.insert(variable.name, address);
         }
+        let lines = lines::source_lines(cubin);
         for entry in &source.entries {
-            let kernel = Kernel::decode(entry, &source, &globals)
+            let kernel = Kernel::decode(entry, &source, &globals, &lines)
                 .map_err(|message| error!(CUDA_ERROR_INVALID_PTX, "kernel {}: {message}", entry.name))?;
             module.kernels.push(Arc::new(kernel));
         }
@@ -84,12 +86,18 @@ fn check_target(&Source { target, version, .. }: &Source) -> Result {
 }
 
 impl Kernel {
-    fn decode(entry: &Entry, source: &Source, globals: &HashMap<&str, u64>) -> Parsed<Self> {
+    fn decode(
+        entry: &Entry,
+        source: &Source,
+        globals: &HashMap<&str, u64>,
+        lines: &HashMap<usize, String>,
+    ) -> Parsed<Self> {
         let mut symbols = Symbols::new(entry, &source.variables, globals)?;
         let (mut instructions, mut listing) = (Vec::new(), Vec::new());
         for statement in &entry.statements {
             let text = statement.text.split_whitespace().collect::<Vec<_>>().join(" ");
-            let place = format!("`{text}` (PTX line {})", statement.line);
+            let origin = lines.get(&statement.line).map_or(String::new(), |place| format!("{place}, "));
+            let place = format!("`{text}` ({origin}PTX line {})", statement.line);
             instructions.push(isa::decode(statement, &mut symbols).map_err(|message| format!("{message} in {place}"))?);
             listing.push(place);
         }

@@ -15,7 +15,8 @@ __device__ inline u32 shared_address(const void* pointer) { return (u32)__cvta_g
 
 // Copies `bytes` of 16, and fills the rest with zeros.
 __device__ inline void copy_async(void* to, const void* from, u32 bytes = 16) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(bytes) : "memory");
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(bytes)
+               : "memory");
 }
 
 __device__ inline void commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
