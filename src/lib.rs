@@ -1,8 +1,11 @@
 //! A GPU engine that trains and runs models of cause and effect in text.
 
+pub mod backend;
 pub mod data;
 mod error;
 pub mod files;
+pub mod models;
+pub mod nn;
 pub mod train;
 
 pub use error::{Error, Result};

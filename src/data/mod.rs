@@ -1,10 +1,12 @@
 //! Corpora, sampling, splits, tokenizing and batches. Knows nothing of tensors.
 
+mod batches;
 mod demo;
 mod document;
 mod donors;
 mod download;
 mod ecpe;
+mod encoded;
 mod folder;
 mod groups;
 mod jsonl;
@@ -16,8 +18,10 @@ mod vectors;
 mod vocabulary;
 mod words;
 
+pub use batches::Schedule;
 pub use document::{Document, Id, Origin};
 pub use download::{CORPUS_FILES, download_corpus};
+pub use encoded::{Encoded, EncodedSample, WordIds};
 pub use groups::groups;
 pub use jsonl::write_jsonl;
 pub use sample::{Sampled, sample};

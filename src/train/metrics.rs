@@ -6,30 +6,7 @@ use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use crate::data::Document;
-
-/// A context clause whose probability is above this is called a condition.
-pub const CONDITION_THRESHOLD: f64 = 0.1;
-
-/// A model's answer for one sample.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Outcome {
-    /// That the cause evokes the emotion.
-    pub probability: f64,
-    /// That each clause is a condition; `None` for the pair's clauses.
-    pub clause_probabilities: Option<Vec<Option<f64>>>,
-}
-
-impl Outcome {
-    pub fn is_causal(&self) -> bool {
-        self.probability > 0.5
-    }
-
-    /// The clauses called conditions, if there are clause probabilities.
-    pub fn conditions(&self) -> Option<Vec<usize>> {
-        let clauses = self.clause_probabilities.as_ref()?.iter().enumerate();
-        Some(clauses.filter(|(_, p)| p.is_some_and(|p| p > CONDITION_THRESHOLD)).map(|(clause, _)| clause).collect())
-    }
-}
+use crate::models::conditional::{Prediction, Verdict};
 
 /// Precision, recall and F1 are those of the causal class, and 0 where they would divide by 0.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -70,35 +47,37 @@ pub struct Baselines {
     pub every_clause_a_condition: Scores,
 }
 
-/// Scores `outcomes[i]` against `samples[i]`, which must have a label.
-pub fn score(samples: &[Document], outcomes: &[Outcome]) -> Scores {
-    debug_assert_eq!(samples.len(), outcomes.len());
-    let answers = || samples.iter().map(is_positive).zip(outcomes);
-    let counts: Confusion = answers().map(|(truth, outcome)| (truth, outcome.is_causal())).collect();
+/// Scores `predictions[i]` against `samples[i]`, which must have a label.
+pub fn score(samples: &[Document], predictions: &[Prediction]) -> Scores {
+    debug_assert_eq!(samples.len(), predictions.len());
+    let answers = || samples.iter().map(is_positive).zip(predictions);
+    let counts: Confusion = answers().map(|(truth, prediction)| (truth, prediction.causal)).collect();
     Scores {
         precision: ratio(counts.hits, counts.hits + counts.false_alarms),
         recall: ratio(counts.hits, counts.hits + counts.misses),
         f1: counts.f1(),
         macro_f1: (counts.f1() + ratio(2 * counts.rejections, 2 * counts.rejections + counts.errors())) / 2.0,
         accuracy: counts.accuracy(),
-        auc: auc(answers().map(|(truth, outcome)| (outcome.probability, truth)).collect()),
-        mask: score_mask(samples, outcomes),
+        auc: auc(answers().map(|(truth, prediction)| (prediction.probability.into(), truth)).collect()),
+        mask: score_mask(samples, predictions),
     }
 }
 
 /// Scores the trivial answers on `test`.
 pub fn baselines(train: Option<&[Document]>, test: &[Document]) -> Baselines {
-    let run = |answer: &dyn Fn(&Document) -> Outcome| score(test, &test.iter().map(answer).collect::<Vec<_>>());
-    let verdict = |causal: bool| Outcome { probability: f64::from(causal), clause_probabilities: None };
+    let run = |answer: &dyn Fn(&Document) -> Verdict| {
+        score(test, &Prediction::for_all(test, &test.iter().map(answer).collect::<Vec<_>>()))
+    };
+    let verdict = |causal: bool| Verdict { probability: f64::from(causal), ..Verdict::default() };
     Baselines {
         always_causal: run(&|_| verdict(true)),
         seen_pair: train.map(|train| {
             let seen: FxHashSet<_> = train.iter().filter(|sample| is_positive(sample)).map(pair).collect();
             run(&|sample| verdict(seen.contains(&pair(sample))))
         }),
-        every_clause_a_condition: run(&|sample| {
-            let clauses = (0..sample.clauses.len()).map(|clause| (!sample.is_in_pair(clause)).then_some(1.0));
-            Outcome { probability: 1.0, clause_probabilities: Some(clauses.collect()) }
+        every_clause_a_condition: run(&|sample| Verdict {
+            context_probabilities: Some(vec![1.0; sample.context().count()]),
+            ..verdict(true)
         }),
     }
 }
@@ -112,16 +91,16 @@ fn pair(sample: &Document) -> Vec<&Arc<str>> {
     sample.causes.iter().chain([&sample.emotion]).filter_map(|&clause| sample.clauses.get(clause)).collect()
 }
 
-fn score_mask(samples: &[Document], outcomes: &[Outcome]) -> Option<MaskScores> {
-    outcomes.iter().find(|outcome| outcome.clause_probabilities.is_some())?;
+fn score_mask(samples: &[Document], predictions: &[Prediction]) -> Option<MaskScores> {
+    predictions.iter().find(|prediction| prediction.clause_probabilities.is_some())?;
     let (mut all, mut pooled, mut each) = (Confusion::default(), Confusion::default(), Vec::<Confusion>::new());
-    for (sample, outcome) in samples.iter().zip(outcomes) {
+    for (sample, prediction) in samples.iter().zip(predictions) {
         let truth = sample.condition_clauses();
         // Such a sample has a condition somewhere, but no label says where.
         if truth.is_empty() && sample.is_conditional() && is_positive(sample) {
             continue;
         }
-        let called = outcome.conditions().unwrap_or_default();
+        let called = prediction.conditions.as_deref().unwrap_or_default();
         let answers = || sample.context().map(|clause| (truth.contains(&clause), called.contains(&clause)));
         all.extend(answers());
         if !truth.is_empty() {

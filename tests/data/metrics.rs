@@ -1,6 +1,7 @@
 use serde_json::{json, to_value};
 use wherefore::data::Document;
-use wherefore::train::metrics::{Outcome, baselines, score};
+use wherefore::models::conditional::{Prediction, Verdict};
+use wherefore::train::metrics::{baselines, score};
 
 use crate::support::*;
 
@@ -8,12 +9,18 @@ fn labelled(index: usize, label: bool) -> Document {
     Document { label: Some(label), ..story(index) }
 }
 
-fn verdicts(probabilities: &[f64]) -> Vec<Outcome> {
-    probabilities.iter().map(|&probability| Outcome { probability, clause_probabilities: None }).collect()
+fn verdicts(probabilities: &[f64]) -> Vec<Prediction> {
+    probabilities
+        .iter()
+        .map(|&probability| Prediction::new(&story(0), &Verdict { probability, ..Verdict::default() }))
+        .collect()
 }
 
-fn mask(first: f64, third: f64) -> Outcome {
-    Outcome { probability: 1.0, clause_probabilities: Some(vec![Some(first), None, Some(third), None]) }
+fn mask(first: f64, third: f64) -> Prediction {
+    Prediction::new(
+        &story(0),
+        &Verdict { probability: 1.0, context_probabilities: Some(vec![first, third]), ..Verdict::default() },
+    )
 }
 
 #[test]

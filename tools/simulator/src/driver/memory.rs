@@ -27,6 +27,8 @@ enum Kind {
     Upload(usize),
     Download(usize),
     Fill(u8),
+    /// From this device address.
+    Copy(u64),
 }
 
 impl Transfer {
@@ -44,14 +46,20 @@ impl Transfer {
         if size == 0 {
             return Ok(());
         }
+        let invalid = |error| Error { code: Code::CUDA_ERROR_INVALID_VALUE, ..error };
+        let mut source = Vec::new();
+        if let Kind::Copy(from) = self.kind {
+            heap::with_bytes(from, size, |bytes| source.extend_from_slice(bytes)).map_err(invalid)?;
+        }
         heap::with_bytes(device, size, |bytes| match self.kind {
             // SAFETY: the API requires `size` readable bytes at `host`; a graph checks them again before it runs.
             Kind::Upload(host) => unsafe { bytes.as_mut_ptr().copy_from_nonoverlapping(host as *const u8, size) },
             // SAFETY: as above, for writing.
             Kind::Download(host) => unsafe { bytes.as_ptr().copy_to_nonoverlapping(host as *mut u8, size) },
             Kind::Fill(value) => bytes.fill(value),
+            Kind::Copy(_) => bytes.copy_from_slice(&source),
         })
-        .map_err(|error| Error { code: Code::CUDA_ERROR_INVALID_VALUE, ..error })
+        .map_err(invalid)
     }
 
     fn enqueue(self, call: &str, stream: Handle) -> Result {
@@ -113,6 +121,10 @@ entry_points! {
 
     fn cuMemcpyDtoHAsync_v2(host: *mut u8, device: u64, size: usize, stream: Handle) {
         Transfer { device, size, kind: Kind::Download(host as usize) }.enqueue("cuMemcpyDtoHAsync", stream)
+    }
+
+    fn cuMemcpyDtoDAsync_v2(device: u64, from: u64, size: usize, stream: Handle) {
+        Transfer { device, size, kind: Kind::Copy(from) }.enqueue("cuMemcpyDtoDAsync", stream)
     }
 
     fn cuMemsetD8Async(device: u64, value: u8, size: usize, stream: Handle) {

@@ -1,0 +1,161 @@
+// C = A B, with A and B each stored along the depth or across it.
+//
+// A block computes a TILE_M x TILE_N tile while STAGES - 1 slices of both operands are on their way to shared memory.
+// Its warps form a WARPS_M x WARPS_N grid. bf16 runs on the tensor cores; f32 keeps the same sums in the same lanes and
+// uses plain multiply-adds, since TF32 would not be f32.
+//
+// One size comes from the batch. For a layer's input or output it is the rows. For a weight's gradient (SPLIT_DEPTH) it
+// is the depth, which is cut into gridDim.y parts, each with an f32 result of its own.
+#include "tiles.cuh"
+
+constexpr int THREADS = WARPS_M * WARPS_N * WARP;
+constexpr int SLICE = 8 * CHUNK;
+constexpr int WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / WARPS_N;
+constexpr int SUMS_M = WARP_M / 16, SUMS_N = WARP_N / 8;
+static_assert(WARP_M % 16 == 0 && WARP_N % 8 == 0 && TILE_N % 16 == 0);
+
+// One operand's slice in shared memory, in the order it has in global memory. Rows are an odd number of 16-byte
+// chunks apart, which puts the eight rows of an `ldmatrix` in different banks.
+template <int EXTENT, bool ALONG_DEPTH>
+struct Slice {
+    static constexpr int ROWS = ALONG_DEPTH ? EXTENT : SLICE, COLUMNS = ALONG_DEPTH ? SLICE : EXTENT;
+    operand values[ROWS][COLUMNS + CHUNK];
+
+    DEVICE const operand& at(int index, int depth) const { return ALONG_DEPTH ? values[index][depth] : values[depth][index]; }
+
+    // Whatever lies past `end` or `depth_end` becomes zero.
+    DEVICE void fetch(const operand* matrix, unsigned stride, int first, int end, int depth, int depth_end) {
+        // A thread keeps its column and steps down the rows, so that addresses need only an addition.
+        constexpr int CHUNKS = COLUMNS / CHUNK, ACROSS = CHUNKS <= 8 ? 8 : CHUNKS <= 16 ? 16 : 32, DOWN = THREADS / ACROSS;
+        int row = threadIdx.x / ACROSS, column = threadIdx.x % ACROSS * CHUNK;
+        int rows_left = (ALONG_DEPTH ? end - first : depth_end - depth) - row;
+        bool column_present = column < (ALONG_DEPTH ? depth_end - depth : end - first);
+        const operand* from = matrix + size_t((ALONG_DEPTH ? first : depth) + row) * stride + (ALONG_DEPTH ? depth : first) + column;
+        if (CHUNKS < ACROSS && column >= COLUMNS) return;
+        UNROLL for (int down = 0; down < ROWS; down += DOWN) {
+            bool present = column_present && down < rows_left;
+            if (ROWS % DOWN == 0 || row + down < ROWS)
+                copy_async(&values[row + down][column], present ? from + size_t(down) * stride : matrix, present);
+        }
+    }
+
+    // 16 of the depth for 16 indices (four matrices, in the order of `mma`'s a) or for 8 (two).
+    template <int COUNT>
+    DEVICE void fragment(unsigned (&to)[COUNT], int index, int depth) const {
+        int matrix = lane_index() / 8 % COUNT, row = lane_index() % 8;
+        index += COUNT == 4 ? matrix % 2 * 8 : 0;
+        depth += matrix / (COUNT / 2) * 8;
+        load_matrices<!ALONG_DEPTH>(to, ALONG_DEPTH ? &at(index + row, depth) : &at(index, depth + row));
+    }
+};
+
+struct Stage {
+    Slice<TILE_M, A_ALONG_DEPTH> a;
+    Slice<TILE_N, B_ALONG_DEPTH> b;
+};
+static_assert(STAGES * sizeof(Stage) == SHARED_BYTES);
+
+using Sums = float[SUMS_M][SUMS_N][4];
+
+// Adds 16 of the depth to a warp's sums, whose corner in the tile is (row, column).
+DEVICE void multiply(Sums& sums, const Stage& stage, int row, int column, int depth) {
+#if BF16
+    unsigned a[SUMS_M][4];
+    UNROLL for (int m = 0; m < SUMS_M; ++m) stage.a.fragment(a[m], row + 16 * m, depth);
+    UNROLL for (int n = 0; n + 1 < SUMS_N; n += 2) {
+        unsigned b[4];
+        stage.b.fragment(b, column + 8 * n, depth);
+        UNROLL for (int m = 0; m < SUMS_M; ++m) {
+            mma(sums[m][n], a[m], b[0], b[2]);
+            mma(sums[m][n + 1], a[m], b[1], b[3]);
+        }
+    }
+    if (SUMS_N % 2) {
+        unsigned b[2];
+        stage.b.fragment(b, column + WARP_N - 8, depth);
+        UNROLL for (int m = 0; m < SUMS_M; ++m) mma(sums[m][SUMS_N - 1], a[m], b[0], b[1]);
+    }
+#else
+    _Pragma("unroll 2") for (int k = depth; k < depth + 16; ++k)
+        UNROLL for (int m = 0; m < SUMS_M; ++m)
+            UNROLL for (int n = 0; n < SUMS_N; ++n)
+                UNROLL for (int i = 0; i < 4; ++i)
+                    sums[m][n][i] += stage.a.at(row + 16 * m + i / 2 * 8 + fragment_group(), k) *
+                                     stage.b.at(column + 8 * n + 2 * fragment_member() + i % 2, k);
+#endif
+}
+
+// Calls `visit(row, column, pair)` for each pair of neighbours that this lane holds.
+template <class Visit>
+DEVICE void for_each_pair(const Sums& sums, Visit visit) {
+    UNROLL for (int m = 0; m < SUMS_M; ++m)
+        UNROLL for (int half = 0; half < 2; ++half)
+            UNROLL for (int n = 0; n < SUMS_N; ++n) {
+                float pair[2] = {sums[m][n][2 * half], sums[m][n][2 * half + 1]};
+                visit(16 * m + 8 * half + fragment_group(), 8 * n + 2 * fragment_member(), pair);
+            }
+}
+
+// Writes a warp's sums, of which `rows` x `columns` lie inside the matrix. Four lanes' f32 pairs fill a 32-byte sector;
+// bf16 pairs would fill half of one, so they are regrouped in shared memory.
+template <class Output>
+DEVICE void write(const Sums& sums, Output* to, unsigned stride, int rows, int columns, void* shared) {
+    if constexpr (sizeof(Output) == sizeof(float)) {
+        for_each_pair(sums, [&](int row, int column, const float(&pair)[2]) {
+            if (row < rows && column < columns) store(to + size_t(row) * stride + column, pair);
+        });
+    } else {
+        using Staging = Output[WARP_M][(SUMS_N | 1) * 8];
+        static_assert(WARPS_M * WARPS_N * sizeof(Staging) <= SHARED_BYTES);
+        Staging& staging = static_cast<Staging*>(shared)[warp_index()];
+        __syncthreads();
+        for_each_pair(sums, [&](int row, int column, const float(&pair)[2]) { store(&staging[row][column], pair); });
+        __syncwarp();
+        UNROLL for (int first = 0; first < WARP_M * SUMS_N; first += WARP) {
+            int row = (first + lane_index()) / SUMS_N, column = (first + lane_index()) % SUMS_N * 8;
+            if (row < min(rows, WARP_M) && column < columns) store(to + size_t(row) * stride + column, load<8>(&staging[row][column]));
+        }
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2) gemm(const GemmArguments args) {
+    extern __shared__ __align__(16) Stage stages[];
+    int counted = args.counted->len, rows = SPLIT_DEPTH ? args.rows : counted, columns = args.columns;
+    // Neighbouring blocks share their rows of A, the large operand, while those are in the L2 cache.
+    int tiles_across = ceil_div(columns, TILE_N);
+    int first_row = blockIdx.x / tiles_across * TILE_M, first_column = blockIdx.x % tiles_across * TILE_N;
+    if (first_row >= rows) return;
+    int share = SPLIT_DEPTH ? round_up(ceil_div(counted, gridDim.y), SLICE) : args.depth;
+    int depth = blockIdx.y * share, depth_end = SPLIT_DEPTH ? min(counted, depth + share) : share;
+    const operand *a = args.a + blockIdx.z * rows, *b = args.b + blockIdx.z * columns;
+
+    auto fetch = [&](int stage, int from) {
+        if (from < depth_end) {
+            stages[stage].a.fetch(a, args.a_stride, first_row, rows, from, depth_end);
+            stages[stage].b.fetch(b, args.b_stride, first_column, columns, from, depth_end);
+        }
+        commit_copies();
+    };
+    UNROLL for (int stage = 0; stage < STAGES - 1; ++stage) fetch(stage, depth + stage * SLICE);
+
+    int row = warp_index() / WARPS_N * WARP_M, column = warp_index() % WARPS_N * WARP_N;
+    bool inside = first_row + row < rows && first_column + column < columns;
+    Sums sums = {};
+    for (int stage = 0; depth < depth_end; depth += SLICE, stage = stage + 1 == STAGES ? 0 : stage + 1) {
+        wait_for_copies<STAGES - 2>();
+        // This also shows that every warp has finished with the stage that is refilled next.
+        __syncthreads();
+        fetch(stage ? stage - 1 : STAGES - 1, depth + (STAGES - 1) * SLICE);
+        if (!inside) continue;
+        if (BF16 && depth + SLICE <= depth_end) {
+            UNROLL for (int k = 0; k < SLICE; k += 16) multiply(sums, stages[stage], row, column, k);
+        } else {
+            _Pragma("unroll 1") for (int k = 0; k < min(SLICE, depth_end - depth); k += 16) multiply(sums, stages[stage], row, column, k);
+        }
+    }
+
+    row += first_row, column += first_column;
+    size_t corner = (size_t(blockIdx.y * gridDim.z + blockIdx.z) * rows + row) * columns + column;
+    if (SPLIT_DEPTH) write(sums, args.partials + corner, columns, rows - row, columns - column, stages);
+    else write(sums, args.c + corner, columns, rows - row, columns - column, stages);
+}

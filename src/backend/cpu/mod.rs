@@ -1,0 +1,165 @@
+//! The CPU backend. Work is split by the data and never by the thread count, so results do not depend on it.
+
+mod adam;
+mod embedding;
+mod gather;
+mod head;
+mod lstm;
+mod math;
+mod matmul;
+mod memory;
+mod pooling;
+mod threads;
+
+use std::marker::PhantomData;
+
+pub use memory::Operands;
+
+use super::{Backend, Buffer, Precision, Real, ops};
+use crate::Result;
+
+/// Computes in `F`. With [`Precision::Bf16`] it rounds operands wherever the GPU does, which is no faster but shows
+/// what that precision costs.
+pub struct Cpu<F> {
+    pool: rayon::ThreadPool,
+    precision: Precision,
+    real: PhantomData<F>,
+}
+
+impl<F: Real> Cpu<F> {
+    pub fn new(threads: Option<usize>, precision: Precision) -> Result<Self> {
+        Ok(Self { pool: threads::pool(threads)?, precision, real: PhantomData })
+    }
+
+    pub fn threads(&self) -> usize {
+        self.pool.current_num_threads()
+    }
+
+    fn run(&self, operation: impl FnOnce() + Send) -> Result<()> {
+        self.pool.install(operation);
+        Ok(())
+    }
+}
+
+/// The widest vector instructions that this processor has and the backend uses.
+pub fn vector_instructions() -> &'static str {
+    match pulp::Arch::new() {
+        #[cfg(target_arch = "x86_64")]
+        pulp::Arch::V4(_) => "AVX-512",
+        #[cfg(target_arch = "x86_64")]
+        pulp::Arch::V3(_) => "AVX2",
+        _ => "baseline instructions",
+    }
+}
+
+impl<F: Real> Backend for Cpu<F> {
+    type Real = F;
+    type Values = Vec<F>;
+    type Operands = Operands<F>;
+    type Indices = Vec<u32>;
+    type Recording = ();
+
+    const PARTS: usize = 32;
+
+    fn name(&self) -> String {
+        let threads = self.threads();
+        format!("CPU ({threads} thread{}, {})", if threads == 1 { "" } else { "s" }, vector_instructions())
+    }
+
+    fn precision(&self) -> Precision {
+        self.precision
+    }
+
+    fn fingerprint(&self) -> Option<String> {
+        None
+    }
+
+    fn peak_bytes(&self) -> Option<usize> {
+        None
+    }
+
+    fn values(&self, len: usize) -> Result<Vec<F>> {
+        memory::zeroed(len)
+    }
+
+    fn zeros(&self, len: usize) -> Result<Vec<F>> {
+        memory::zeroed(len)
+    }
+
+    fn operands(&self, len: usize) -> Result<Operands<F>> {
+        Ok(Operands { values: memory::zeroed(len)?, precision: self.precision })
+    }
+
+    fn table(&self, indices: &[u32]) -> Result<Vec<u32>> {
+        Ok(indices.to_vec())
+    }
+
+    fn inbox(&self, len: usize) -> Result<Vec<u32>> {
+        memory::zeroed(len)
+    }
+
+    fn copy(&self, from: &Vec<F>, to: &mut Vec<F>) -> Result<()> {
+        to.write(from)
+    }
+
+    fn replay(&self, _: &mut Option<()>, issue: impl FnOnce() -> Result<()>) -> Result<()> {
+        issue()
+    }
+
+    fn lstm_layout(&self, hidden: usize) -> ops::LstmLayout {
+        lstm::layout(ops::LstmShape { hidden })
+    }
+
+    fn weight_gradient_parts(&self, _: ops::WeightShape) -> usize {
+        matmul::GRADIENT_PARTS
+    }
+
+    fn embed(&self, op: ops::Embed<Self>) -> Result<()> {
+        self.run(|| embedding::forward(op))
+    }
+
+    fn embed_backward(&self, op: ops::EmbedBackward<Self>) -> Result<()> {
+        self.run(|| embedding::backward(op))
+    }
+
+    fn matmul(&self, op: ops::Matmul<Self>) -> Result<()> {
+        self.run(|| matmul::matmul(op))
+    }
+
+    fn weight_gradient(&self, op: ops::WeightGradient<Self>) -> Result<()> {
+        self.run(|| matmul::weight_gradient(op))
+    }
+
+    fn lstm(&self, op: ops::Lstm<Self>) -> Result<()> {
+        self.run(|| lstm::forward(op))
+    }
+
+    fn lstm_backward(&self, op: ops::LstmBackward<Self>) -> Result<()> {
+        self.run(|| lstm::backward(op))
+    }
+
+    fn pool(&self, op: ops::Pool<Self>) -> Result<()> {
+        self.run(|| pooling::forward(op))
+    }
+
+    fn pool_backward(&self, op: ops::PoolBackward<Self>) -> Result<()> {
+        self.run(|| pooling::backward(op))
+    }
+
+    fn head(&self, op: ops::Head<Self>) -> Result<()> {
+        let precision = self.precision;
+        self.run(|| head::run(op, precision))
+    }
+
+    fn pack(&self, op: ops::Pack<Self>) -> Result<()> {
+        self.run(|| gather::pack(op))
+    }
+
+    fn sum_partials(&self, partials: &[&ops::Partials<Self>], gradients: &mut Vec<F>) -> Result<()> {
+        self.run(|| gather::sum_partials(partials, gradients))
+    }
+
+    fn adam(&self, op: ops::Adam<Self>) -> Result<()> {
+        self.run(|| adam::step(op))
+    }
+}

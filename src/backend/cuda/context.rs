@@ -1,0 +1,95 @@
+//! The driver's context and stream, and its errors.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::{DriverError, result};
+
+use crate::{Error, Result};
+
+pub fn describe(error: DriverError) -> String {
+    match error.error_string() {
+        Ok(text) => format!("{:?} ({})", error.0, text.to_string_lossy()),
+        Err(_) => format!("{:?}", error.0),
+    }
+}
+
+fn failure(error: DriverError) -> Error {
+    Error::Device(match error.0 {
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
+            "the GPU is out of memory: use a smaller `--batch-size` or model, or stop other programs on it".into()
+        }
+        _ => format!("the GPU failed with {}. `wherefore doctor` checks the set-up", describe(error)),
+    })
+}
+
+/// A driver handle that may cross threads.
+pub struct Handle<T>(pub *mut T);
+
+// SAFETY: a handle is an opaque name that the host never dereferences, and the driver's API is thread-safe.
+unsafe impl<T> Send for Handle<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T> Sync for Handle<T> {}
+
+/// The device's primary context, which other CUDA users in the process share, and a stream of our own.
+pub struct Context {
+    device: sys::CUdevice,
+    context: Handle<sys::CUctx_st>,
+    stream: Handle<sys::CUstream_st>,
+    bytes: AtomicUsize,
+    peak_bytes: AtomicUsize,
+}
+
+impl Context {
+    pub fn new(device: sys::CUdevice) -> Result<Self> {
+        // SAFETY: the device came from the driver. `drop` releases the context.
+        let context = Handle(unsafe { result::primary_ctx::retain(device) }.map_err(failure)?);
+        let stream = Handle(std::ptr::null_mut());
+        let mut this = Self { device, context, stream, bytes: 0.into(), peak_bytes: 0.into() };
+        this.stream = Handle(this.call(|_| result::stream::create(result::stream::StreamKind::NonBlocking))?);
+        Ok(this)
+    }
+
+    /// Makes driver calls, given the stream, and leaves the thread's current context as it was.
+    pub fn call<T>(&self, calls: impl FnOnce(sys::CUstream) -> Result<T, DriverError>) -> Result<T> {
+        // SAFETY: the context is retained for as long as `self` lives.
+        unsafe { sys::cuCtxPushCurrent_v2(self.context.0) }.result().map_err(failure)?;
+        let outcome = calls(self.stream.0).map_err(failure);
+        let mut popped = std::ptr::null_mut();
+        // SAFETY: this pops what was pushed above, into a live variable. If it fails, so will the next call.
+        unsafe { sys::cuCtxPopCurrent_v2(&mut popped) };
+        outcome
+    }
+
+    /// Frees something once the stream has finished with it. A destructor has nobody to report a failure to.
+    pub fn release(&self, free: impl FnOnce() -> Result<(), DriverError>) {
+        let _ = self.call(|stream| {
+            // SAFETY: the stream is ours.
+            let _ = unsafe { result::stream::synchronize(stream) };
+            free()
+        });
+    }
+
+    pub fn count_allocated(&self, bytes: usize) {
+        self.peak_bytes.fetch_max(self.bytes.fetch_add(bytes, Relaxed) + bytes, Relaxed);
+    }
+
+    pub fn count_freed(&self, bytes: usize) {
+        self.bytes.fetch_sub(bytes, Relaxed);
+    }
+
+    pub fn peak_bytes(&self) -> usize {
+        self.peak_bytes.load(Relaxed)
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if !self.stream.0.is_null() {
+            // SAFETY: whatever uses the stream holds this context, so nothing uses it now.
+            self.release(|| unsafe { result::stream::destroy(self.stream.0) });
+        }
+        // SAFETY: this balances the retain in `new`.
+        let _ = unsafe { result::primary_ctx::release(self.device) };
+    }
+}

@@ -1,0 +1,68 @@
+//! Launches `kernels/embedding.cu`.
+
+use super::Cuda;
+use super::kernel::{In, ListOf, Module, Operand, Out};
+use super::launch::Launch;
+use crate::backend::ops::{Embed, EmbedBackward, padded};
+use crate::backend::records::{Step, Word, shared_struct};
+
+const THREADS: usize = 512;
+
+shared_struct! {
+    struct EmbedArguments {
+        words: In<ListOf<u32>>,
+        step: In<ListOf<Step>>,
+        table: In<f32>,
+        output: Out<Operand>,
+        threshold: u32,
+        scale: f32,
+    }
+}
+
+shared_struct! {
+    struct EmbedBackwardArguments {
+        words: In<ListOf<Word>>,
+        positions: In<ListOf<u32>>,
+        step: In<ListOf<Step>>,
+        output_gradient: In<Operand>,
+        table_gradient: Out<f32>,
+        threshold: u32,
+        scale: f32,
+    }
+}
+
+fn module(width: usize) -> Module {
+    let declarations = || EmbedArguments::declaration() + &EmbedBackwardArguments::declaration();
+    Module::new(
+        "embedding",
+        declarations,
+        &[("THREADS", THREADS), ("WIDTH", width), ("FREQUENT", Word::FREQUENT as usize)],
+    )
+}
+
+pub fn forward(op: Embed<Cuda>) -> Launch {
+    let blocks = (op.words.id.capacity * padded(op.width) / 8).div_ceil(THREADS);
+    let arguments = EmbedArguments {
+        words: op.words.into(),
+        step: op.step.into(),
+        table: op.table.into(),
+        output: op.output.into(),
+        threshold: op.dropout.threshold,
+        scale: op.dropout.scale,
+    };
+    Launch::new(module(op.width), c"embed", blocks, THREADS, arguments)
+}
+
+pub fn backward(cuda: &Cuda, op: EmbedBackward<Cuda>) -> Launch {
+    let blocks = op.words.id.capacity.div_ceil(THREADS / 32).min(2 * cuda.gpu.multiprocessors);
+    let arguments = EmbedBackwardArguments {
+        words: op.words.into(),
+        positions: op.positions.into(),
+        step: op.step.into(),
+        output_gradient: op.output_gradient.into(),
+        table_gradient: op.table_gradient.into(),
+        threshold: op.dropout.threshold,
+        scale: op.dropout.scale,
+    };
+    Launch::new(module(op.width), c"embed_backward", blocks, THREADS, arguments)
+}

@@ -1,0 +1,156 @@
+//! Loads modules, launches kernels, and captures launches as graphs.
+
+use std::collections::HashMap;
+use std::ffi::{CStr, c_void};
+use std::sync::Arc;
+
+use cudarc::driver::{DriverError, result, sys};
+use rayon::prelude::*;
+
+use super::cache::Compiler;
+use super::context::{Context, Handle};
+use super::kernel::Module;
+use super::nvrtc::Nvrtc;
+use super::probe::Gpu;
+use crate::Result;
+use crate::backend::Precision;
+use crate::backend::records::CType;
+
+/// One kernel launch, which may be issued at once or recorded.
+pub struct Launch {
+    module: Module,
+    kernel: &'static CStr,
+    grid: (u32, u32, u32),
+    threads: u32,
+    shared_bytes: u32,
+    arguments: Box<dyn Send>,
+}
+
+impl Launch {
+    /// `arguments` is the kernel's one parameter. An empty grid gets one block, which finds nothing to do.
+    pub fn new(
+        module: Module,
+        kernel: &'static CStr,
+        blocks: usize,
+        threads: usize,
+        arguments: impl CType + Send + 'static,
+    ) -> Self {
+        let grid = (blocks.max(1) as u32, 1, 1);
+        Self { module, kernel, grid, threads: threads as u32, shared_bytes: 0, arguments: Box::new(arguments) }
+    }
+
+    pub fn with_shared_bytes(self, bytes: usize) -> Self {
+        Self { shared_bytes: bytes as u32, ..self }
+    }
+
+    pub fn with_grid_y_z(self, y: usize, z: usize) -> Self {
+        Self { grid: (self.grid.0, y as u32, z as u32), ..self }
+    }
+
+    fn issue(&mut self, function: sys::CUfunction, stream: sys::CUstream) -> Result<(), DriverError> {
+        let mut parameters = [(&raw mut *self.arguments).cast::<c_void>()];
+        // SAFETY: the kernel's declaration of its parameter is generated from the struct given here, and its pointers
+        // are device addresses, which cannot reach the host's memory.
+        unsafe {
+            result::launch_kernel(function, self.grid, (self.threads, 1, 1), self.shared_bytes, stream, &mut parameters)
+        }
+    }
+}
+
+struct Loaded {
+    context: Arc<Context>,
+    module: Handle<sys::CUmod_st>,
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        // SAFETY: the module is ours, and every graph that uses it holds it.
+        self.context.release(|| unsafe { result::module::unload(self.module.0) });
+    }
+}
+
+/// The modules loaded so far.
+pub struct Modules {
+    context: Arc<Context>,
+    compiler: Compiler,
+    loaded: HashMap<String, Arc<Loaded>>,
+}
+
+impl Modules {
+    pub fn new(context: Arc<Context>, nvrtc: Nvrtc, gpu: &Gpu, precision: Precision) -> Self {
+        Self { context, compiler: Compiler::new(nvrtc, gpu, precision), loaded: HashMap::new() }
+    }
+
+    pub fn toolchain(&self) -> &str {
+        &self.compiler.toolchain
+    }
+
+    /// Finds each launch's function, first compiling side by side the modules that are new.
+    fn functions(&mut self, launches: &[Launch]) -> Result<Vec<sys::CUfunction>> {
+        let keyed = launches.iter().map(|launch| (launch.module.key(), &launch.module));
+        let new: HashMap<_, _> = keyed.filter(|(key, _)| !self.loaded.contains_key(key)).collect();
+        let compiler = &self.compiler;
+        let cubins: Vec<_> = new.into_par_iter().map(|(key, module)| (key, compiler.cubin(module))).collect();
+        for (key, cubin) in cubins {
+            let cubin = cubin?;
+            // SAFETY: the bytes are a whole cubin, straight from NVRTC or checked against their digest.
+            let module = Handle(self.context.call(|_| unsafe { result::module::load_data(cubin.as_ptr().cast()) })?);
+            self.loaded.insert(key, Arc::new(Loaded { context: self.context.clone(), module }));
+        }
+        let find = |launch: &Launch| {
+            let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            // SAFETY: the module is loaded, and the function has just come from it.
+            unsafe {
+                let function =
+                    result::module::get_function(self.loaded[&launch.module.key()].module.0, launch.kernel.into())?;
+                result::function::set_function_attribute(function, limit, launch.shared_bytes as i32)?;
+                Ok(function)
+            }
+        };
+        self.context.call(|_| launches.iter().map(find).collect())
+    }
+
+    pub fn issue(&mut self, mut launch: Launch) -> Result<()> {
+        let function = self.functions(std::slice::from_ref(&launch))?[0];
+        self.context.call(|stream| launch.issue(function, stream))
+    }
+
+    pub fn capture(&mut self, mut launches: Vec<Launch>) -> Result<Graph> {
+        let functions = self.functions(&launches)?;
+        // SAFETY: the stream is ours and not capturing; the capture is ended whatever happens, and its graph is
+        // destroyed once, after the executable copy has been made.
+        let executable = self.context.call(|stream| unsafe {
+            result::stream::begin_capture(stream, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
+            let issued =
+                launches.iter_mut().zip(functions).try_for_each(|(launch, function)| launch.issue(function, stream));
+            let ended = result::stream::end_capture(stream);
+            issued?;
+            let (graph, mut executable) = (ended?, std::ptr::null_mut());
+            let instantiated = sys::cuGraphInstantiateWithFlags(&mut executable, graph, 0).result();
+            result::graph::destroy(graph)?;
+            instantiated.map(|()| Handle(executable))
+        })?;
+        Ok(Graph { context: self.context.clone(), executable, _modules: self.loaded.values().cloned().collect() })
+    }
+}
+
+/// Launches that are replayed with one call. It does not keep their buffers alive.
+pub struct Graph {
+    context: Arc<Context>,
+    executable: Handle<sys::CUgraphExec_st>,
+    _modules: Vec<Arc<Loaded>>,
+}
+
+impl Graph {
+    pub(super) fn launch(&self) -> Result<()> {
+        // SAFETY: the graph and its modules are alive.
+        self.context.call(|stream| unsafe { result::graph::launch(self.executable.0, stream) })
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        // SAFETY: the graph is ours, and is destroyed once.
+        self.context.release(|| unsafe { result::graph::exec_destroy(self.executable.0) });
+    }
+}

@@ -1,0 +1,122 @@
+//! Finds out whether the machine has a GPU and all that it takes to use it.
+
+use std::path::Path;
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use cudarc::driver::{DriverError, result};
+use serde::Serialize;
+
+use super::context::describe;
+use super::nvrtc::Nvrtc;
+use crate::{Error, Result};
+
+const OLDEST_ARCHITECTURE: u32 = 80;
+const OLDEST_DRIVER: u32 = 12_000;
+
+/// The first GPU that the driver shows.
+#[derive(Clone, Debug, Serialize)]
+pub struct Gpu {
+    pub name: String,
+    /// The compute capability without its point: 90 for an H100.
+    pub architecture: u32,
+    pub multiprocessors: usize,
+    pub memory_bytes: usize,
+    /// The most shared memory that one block can have.
+    pub shared_bytes: usize,
+    /// The newest CUDA version that the driver runs: 13000 for 13.0.
+    pub driver: u32,
+    #[serde(skip)]
+    pub(super) handle: sys::CUdevice,
+}
+
+/// Why it seems that the machine has no GPU at all.
+#[derive(Clone, Debug)]
+pub struct Absent(pub String);
+
+/// What was found. An `Err(String)` is a fault, with its fix.
+pub struct Probe {
+    pub gpu: Result<Result<Gpu, Absent>, String>,
+    pub nvrtc: Result<Nvrtc, String>,
+}
+
+pub struct Usable {
+    pub(super) gpu: Gpu,
+    pub(super) nvrtc: Nvrtc,
+}
+
+impl Probe {
+    /// Looks for NVRTC only if there is a GPU to use it on.
+    pub fn run() -> Self {
+        let gpu = find_gpu();
+        let nvrtc = match &gpu {
+            Ok(Ok(gpu)) => Nvrtc::find(gpu.driver / 1000),
+            _ => Err("not looked for".into()),
+        };
+        Self { gpu, nvrtc }
+    }
+
+    /// An error if there is a GPU that cannot be used.
+    pub fn usable(self) -> Result<Result<Usable, Absent>> {
+        let unusable = |fault: String| Error::Device(format!("{fault}. To run without the GPU, pass `--device cpu`"));
+        let gpu = match self.gpu.map_err(unusable)? {
+            Ok(gpu) => gpu,
+            Err(absent) => return Ok(Err(absent)),
+        };
+        if gpu.architecture < OLDEST_ARCHITECTURE {
+            let (name, major, minor) = (&gpu.name, gpu.architecture / 10, gpu.architecture % 10);
+            return Err(unusable(format!(
+                "{name} has compute capability {major}.{minor}, and the kernels need 8.0 (Ampere) or later: \
+                 choose a newer card with CUDA_VISIBLE_DEVICES"
+            )));
+        }
+        Ok(Ok(Usable { gpu, nvrtc: self.nvrtc.map_err(unusable)? }))
+    }
+}
+
+fn find_gpu() -> Result<Result<Gpu, Absent>, String> {
+    // SAFETY: this loads NVIDIA's driver library, whose initialisers are sound to run.
+    if !unsafe { sys::is_culib_present() } {
+        if Path::new("/dev/nvidia0").exists() {
+            return Err("there is an NVIDIA GPU, but libcuda.so.1 cannot be loaded: install the driver's libraries, \
+                        or add their folder to LD_LIBRARY_PATH"
+                .into());
+        }
+        return Ok(Err(Absent("NVIDIA's driver is not installed".into())));
+    }
+    let failed = |error| format!("NVIDIA's driver failed with {}: check it with `nvidia-smi`", describe(error));
+    match result::init() {
+        Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_STUB_LIBRARY)) => {
+            return Ok(Err(Absent("NVIDIA's driver shows no device".into())));
+        }
+        outcome => outcome.map_err(failed)?,
+    }
+    let mut driver = 0;
+    // SAFETY: the pointer is to a live integer.
+    unsafe { sys::cuDriverGetVersion(&mut driver) }.result().map_err(failed)?;
+    let driver = driver as u32;
+    if driver < OLDEST_DRIVER {
+        return Err(format!(
+            "NVIDIA's driver supports CUDA {}.{}, and 12.0 is needed: update the driver to version 525 or later",
+            driver / 1000,
+            driver % 1000 / 10
+        ));
+    }
+    describe_first_gpu(driver).map(Ok).map_err(failed)
+}
+
+fn describe_first_gpu(driver: u32) -> Result<Gpu, DriverError> {
+    let handle = result::device::get(0)?;
+    // SAFETY: the driver has just given this handle.
+    let get = |attribute| unsafe { result::device::get_attribute(handle, attribute) };
+    let major = get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+    Ok(Gpu {
+        name: result::device::get_name(handle)?,
+        architecture: (10 * major + get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?) as u32,
+        multiprocessors: get(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
+        // SAFETY: as above.
+        memory_bytes: unsafe { result::device::total_mem(handle) }?,
+        shared_bytes: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize,
+        driver,
+        handle,
+    })
+}

@@ -1,0 +1,113 @@
+//! The fused head of the conditional model: mask, context, classifiers, aggregation and losses, a sample at a time.
+
+use super::ops::Partials;
+use super::records::{HeadTensors, Sample, Step};
+use super::{Backend, List};
+
+/// How context reaches the classifier.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Context {
+    Concat {
+        slots: usize,
+    },
+    Attention {
+        heads: usize,
+    },
+    /// Through a layer outside the head, which then runs in stages around it.
+    Encoded,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct HeadShape {
+    /// The width of a clause vector, an even number.
+    pub width: usize,
+    pub cause_slots: usize,
+    pub context: Context,
+    pub mask: bool,
+    pub aggregate: bool,
+}
+
+impl HeadShape {
+    /// The width of x, the input of the classifier without context.
+    pub fn pair_width(&self) -> usize {
+        (self.cause_slots + 1) * self.width
+    }
+
+    /// The width of x̂, the input of the classifier with context.
+    pub fn classifier_width(&self) -> usize {
+        match self.context {
+            Context::Concat { slots } => self.pair_width() + slots * self.width,
+            _ => self.pair_width(),
+        }
+    }
+
+    /// Where each part's gradients start in a partial sum, and its length: the mask's, the classifier's with context,
+    /// the one's without. Each is a weight row and then a bias. A classifier's is for class 1, and class 0's is its
+    /// negative.
+    pub fn partial_layout(&self) -> [usize; 4] {
+        let with_context = self.width + 1;
+        let without_context = with_context + self.classifier_width() + 1;
+        [0, with_context, without_context, without_context + self.pair_width() + 1]
+    }
+
+    /// Working room for each clause: its mask logit's gradient and, with attention, its attended vector, and a weight
+    /// and a gradient for each query and head.
+    pub fn scratch_width(&self) -> usize {
+        match self.context {
+            Context::Attention { heads } => 1 + self.width + 2 * (self.cause_slots + 1) * heads,
+            _ => 1,
+        }
+    }
+}
+
+/// Which part of the head to run. [`Context::Encoded`] takes the last three in turn, and the others `Whole`.
+pub enum HeadStage<'a, B: Backend> {
+    Whole,
+    /// Writes each clause times its mask probability, padded.
+    Mask {
+        masked: &'a mut B::Operands,
+    },
+    /// Classifies from the pair's rows of `encoded`. Training needs the gradient.
+    Classify {
+        encoded: &'a B::Operands,
+        encoded_gradient: Option<&'a mut B::Operands>,
+    },
+    MaskBackward {
+        masked_gradient: &'a B::Operands,
+    },
+}
+
+/// Makes the head compute the loss and go straight on to its backward pass.
+pub struct HeadTraining<'a, B: Backend> {
+    pub step: List<'a, B, Step>,
+    /// For each clause, 1 if it is a condition.
+    pub conditions: List<'a, B, u32>,
+    pub without_context_loss: bool,
+    pub with_context_loss: bool,
+    pub clause_gradients: &'a mut B::Values,
+    pub partials: &'a mut Partials<B>,
+    /// Each part adds its loss to its own element, step after step.
+    pub losses: &'a mut B::Values,
+}
+
+impl<B: Backend> HeadTraining<'_, B> {
+    /// Lends it to one stage.
+    pub fn reborrow(&mut self) -> HeadTraining<'_, B> {
+        HeadTraining { clause_gradients: self.clause_gradients, partials: self.partials, losses: self.losses, ..*self }
+    }
+}
+
+pub struct Head<'a, B: Backend> {
+    pub stage: HeadStage<'a, B>,
+    pub samples: List<'a, B, Sample>,
+    pub shape: HeadShape,
+    pub parameters: &'a B::Values,
+    pub tensors: HeadTensors,
+    pub clauses: &'a B::Values,
+    pub scratch: &'a mut B::Values,
+    /// For each clause, its mask probability: 1 in the pair, and without a mask.
+    pub mask: &'a mut B::Values,
+    /// For each sample, P(causal) and λ, which is 0 without aggregation.
+    pub probabilities: &'a mut B::Values,
+    pub training: Option<HeadTraining<'a, B>>,
+}

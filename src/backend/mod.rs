@@ -1,0 +1,83 @@
+//! The fused operations that layers are made of, once for CUDA and once for the CPU.
+//!
+//! A batch's sizes live in [`List`]s on the device, never in an operation's arguments, so that one recording of a step
+//! serves every batch.
+
+pub mod cpu;
+pub mod cuda;
+mod device;
+mod head;
+mod lists;
+pub mod ops;
+mod real;
+pub mod records;
+
+use std::ops::Range;
+
+pub use cpu::Cpu;
+pub use cuda::Cuda;
+pub(crate) use device::on_device;
+pub use device::{Device, DeviceChoice, DeviceOptions, Precision};
+pub use lists::{List, ListId, Lists, ListsLayout};
+pub use real::Real;
+
+use crate::Result;
+
+/// An array on a device. Its contents are undefined until written.
+pub trait Buffer<T>: Send {
+    /// Overwrites the start of the buffer, after the operations issued so far.
+    fn write(&mut self, from: &[T]) -> Result<()>;
+    /// Waits for the operations issued so far, and copies a range to the host.
+    fn read(&self, range: Range<usize>) -> Result<Vec<T>>;
+}
+
+/// A device that holds buffers and runs operations on them, in the order they are issued.
+pub trait Backend: Sized + Send {
+    type Real: Real;
+    /// Numbers in full precision: parameters, gradients, sums.
+    type Values: Buffer<Self::Real>;
+    /// Numbers that feed matrix products, stored in the backend's [`Precision`].
+    type Operands: Buffer<Self::Real>;
+    type Indices: Buffer<u32>;
+    type Recording: Send;
+
+    /// How many partial sums pooling and the head split a batch into.
+    const PARTS: usize;
+
+    fn name(&self) -> String;
+    fn precision(&self) -> Precision;
+    /// Names the hardware, compiler and kernels, if they must be checked against the CPU before they are trusted.
+    fn fingerprint(&self) -> Option<String>;
+    /// The most device memory held at once, where that is not the host's.
+    fn peak_bytes(&self) -> Option<usize>;
+
+    fn values(&self, len: usize) -> Result<Self::Values>;
+    fn zeros(&self, len: usize) -> Result<Self::Values>;
+    fn operands(&self, len: usize) -> Result<Self::Operands>;
+    /// A buffer that holds `indices` for good.
+    fn table(&self, indices: &[u32]) -> Result<Self::Indices>;
+    /// A buffer for a batch at a time, whose writes do not wait for the device.
+    fn inbox(&self, len: usize) -> Result<Self::Indices>;
+    /// Copies one buffer to another of the same length.
+    fn copy(&self, from: &Self::Values, to: &mut Self::Values) -> Result<()>;
+
+    /// Runs the operations that `issue` issues, which must be the same, on the same buffers, for as long as
+    /// `recording` is kept: a backend may replay them without calling it again.
+    fn replay(&self, recording: &mut Option<Self::Recording>, issue: impl FnOnce() -> Result<()>) -> Result<()>;
+
+    fn lstm_layout(&self, hidden: usize) -> ops::LstmLayout;
+    fn weight_gradient_parts(&self, shape: ops::WeightShape) -> usize;
+
+    fn embed(&self, op: ops::Embed<Self>) -> Result<()>;
+    fn embed_backward(&self, op: ops::EmbedBackward<Self>) -> Result<()>;
+    fn matmul(&self, op: ops::Matmul<Self>) -> Result<()>;
+    fn weight_gradient(&self, op: ops::WeightGradient<Self>) -> Result<()>;
+    fn lstm(&self, op: ops::Lstm<Self>) -> Result<()>;
+    fn lstm_backward(&self, op: ops::LstmBackward<Self>) -> Result<()>;
+    fn pool(&self, op: ops::Pool<Self>) -> Result<()>;
+    fn pool_backward(&self, op: ops::PoolBackward<Self>) -> Result<()>;
+    fn head(&self, op: ops::Head<Self>) -> Result<()>;
+    fn pack(&self, op: ops::Pack<Self>) -> Result<()>;
+    fn sum_partials(&self, partials: &[&ops::Partials<Self>], gradients: &mut Self::Values) -> Result<()>;
+    fn adam(&self, op: ops::Adam<Self>) -> Result<()>;
+}

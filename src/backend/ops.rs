@@ -1,0 +1,224 @@
+//! What each operation takes and computes. Matrices are dense and row-major, with a row for each word or clause.
+
+pub use super::head::{Context, Head, HeadShape, HeadStage, HeadTraining};
+use super::records::{Span, Step, Target, Word};
+use super::{Backend, List};
+use crate::Result;
+
+/// The width of an operand matrix with `columns` columns: rows are padded with zeros to a multiple of 16 bytes.
+pub const fn padded(columns: usize) -> usize {
+    columns.next_multiple_of(8)
+}
+
+/// A buffer from `start` on.
+#[derive(Clone, Copy)]
+pub struct At<T> {
+    pub buffer: T,
+    pub start: usize,
+}
+
+/// Gradients summed over each of `parts` shares of a batch. Adding the parts in order needs no atomics, so the result
+/// is the same on every run.
+pub struct Partials<B: Backend> {
+    pub values: B::Values,
+    pub parts: usize,
+    pub len: usize,
+    /// A [`Target`] for each of a part's `len` numbers.
+    pub targets: B::Indices,
+}
+
+impl<B: Backend> Partials<B> {
+    pub fn new(backend: &B, parts: usize, targets: &[Target]) -> Result<Self> {
+        let len = targets.len();
+        let targets = backend.table(bytemuck::cast_slice(targets))?;
+        Ok(Self { values: backend.values(parts * len)?, parts, len, targets })
+    }
+}
+
+/// Zeroes each element with a given probability and scales up the rest. Whether an element is dropped is a hash of the
+/// step's key and its index in the batch, so that both passes and both backends agree with no stored mask.
+#[derive(Clone, Copy)]
+pub struct Dropout {
+    /// An element is dropped when its hash is below this.
+    pub threshold: u32,
+    pub scale: f32,
+}
+
+impl Dropout {
+    pub fn new(rate: f64) -> Self {
+        Self { threshold: (rate * 2f64.powi(32)) as u32, scale: (1.0 / (1.0 - rate)) as f32 }
+    }
+}
+
+/// Looks up each word's row of `table` and applies dropout. The output is [`padded`].
+pub struct Embed<'a, B: Backend> {
+    pub words: List<'a, B, u32>,
+    pub step: List<'a, B, Step>,
+    pub width: usize,
+    pub dropout: Dropout,
+    pub table: At<&'a B::Values>,
+    pub output: &'a mut B::Operands,
+}
+
+/// Writes the gradient of each row that the batch uses, and leaves the other rows alone.
+pub struct EmbedBackward<'a, B: Backend> {
+    pub words: List<'a, B, Word>,
+    pub positions: List<'a, B, u32>,
+    pub step: List<'a, B, Step>,
+    pub width: usize,
+    pub dropout: Dropout,
+    pub output_gradient: &'a B::Operands,
+    pub table_gradient: At<&'a mut B::Values>,
+}
+
+/// A weight matrix: `groups` blocks of `outputs` rows by `inputs` columns. Both are multiples of 8.
+#[derive(Clone, Copy, Debug)]
+pub struct WeightShape {
+    pub outputs: usize,
+    pub inputs: usize,
+    pub groups: usize,
+}
+
+/// Which way rows pass through a weight matrix W.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pass {
+    /// Y = X·Wᵀ, from its inputs to its outputs.
+    Forward,
+    /// dX = dY·W, from its outputs to its inputs.
+    Backward,
+}
+
+/// Multiplies a matrix, with a row for each item of `rows`, by a weight matrix of one group.
+pub struct Matmul<'a, B: Backend> {
+    pub rows: List<'a, B, u32>,
+    pub pass: Pass,
+    pub shape: WeightShape,
+    pub weight: At<&'a B::Operands>,
+    pub input: &'a B::Operands,
+    pub output: &'a mut B::Operands,
+}
+
+impl<B: Backend> Matmul<'_, B> {
+    /// The widths of the input and the output.
+    pub(super) fn widths(&self) -> (usize, usize) {
+        match self.pass {
+            Pass::Forward => (self.shape.inputs, self.shape.outputs),
+            Pass::Backward => (self.shape.outputs, self.shape.inputs),
+        }
+    }
+}
+
+/// dW = dYᵀ·X for each group. A row of dY, and of X, holds the groups side by side.
+pub struct WeightGradient<'a, B: Backend> {
+    pub rows: List<'a, B, u32>,
+    pub shape: WeightShape,
+    pub input: &'a B::Operands,
+    pub output_gradient: &'a B::Operands,
+    pub partials: &'a mut Partials<B>,
+}
+
+/// The widths of one direction's share of a row in a BiLSTM's matrices.
+#[derive(Clone, Copy, Debug)]
+pub struct LstmShape {
+    pub hidden: usize,
+}
+
+impl LstmShape {
+    pub const fn gates(self) -> usize {
+        padded(4 * self.hidden)
+    }
+
+    pub const fn cells(self) -> usize {
+        self.gates() / 4
+    }
+
+    /// The state is the hidden vector and then two ones, which make the two biases columns of the recurrent weights.
+    pub const fn state(self) -> usize {
+        padded(self.hidden + 2)
+    }
+}
+
+/// How a backend wants one direction of an LSTM arranged. `None` is padding.
+pub struct LstmLayout {
+    /// For each gate column, its row in PyTorch's weights.
+    pub gate_rows: Vec<Option<usize>>,
+    /// For each number of the packed recurrent weights, its gate column and state column.
+    pub recurrent: Vec<Option<(usize, usize)>>,
+}
+
+/// What a BiLSTM's forward pass keeps for training.
+pub struct LstmHistory<B: Backend> {
+    pub cells: B::Values,
+    /// The state that each step started from.
+    pub states: B::Operands,
+}
+
+/// Runs both directions of an LSTM over every sequence. An output row is the two hidden vectors, unpadded.
+pub struct Lstm<'a, B: Backend> {
+    /// Disjoint, longest first.
+    pub sequences: List<'a, B, Span>,
+    pub shape: LstmShape,
+    /// [`LstmLayout::recurrent`] for one direction and then the other.
+    pub recurrent: At<&'a B::Operands>,
+    /// The input's share of the gates. With a `history`, the activated gates replace it.
+    pub gates: &'a mut B::Operands,
+    pub history: Option<&'a mut LstmHistory<B>>,
+    pub output: &'a mut B::Operands,
+}
+
+/// Replaces the activated gates with the gradients of the gates before activation.
+pub struct LstmBackward<'a, B: Backend> {
+    pub sequences: List<'a, B, Span>,
+    pub shape: LstmShape,
+    pub recurrent: At<&'a B::Operands>,
+    pub cells: &'a B::Values,
+    pub output_gradient: &'a B::Operands,
+    pub gates: &'a mut B::Operands,
+}
+
+/// For each span, Σ αⱼhⱼ with α = softmax(w·hⱼ) over its rows. Spans may overlap; `width` is even.
+pub struct Pool<'a, B: Backend> {
+    pub spans: List<'a, B, Span>,
+    pub width: usize,
+    pub weight: At<&'a B::Values>,
+    pub input: &'a B::Operands,
+    /// The logarithm of each softmax's denominator.
+    pub normalisers: &'a mut B::Values,
+    pub output: &'a mut B::Values,
+}
+
+/// The spans must be disjoint. The partials are those of the weight.
+pub struct PoolBackward<'a, B: Backend> {
+    pub spans: List<'a, B, Span>,
+    pub width: usize,
+    pub weight: At<&'a B::Values>,
+    pub input: &'a B::Operands,
+    pub normalisers: &'a B::Values,
+    pub output: &'a B::Values,
+    pub output_gradient: &'a B::Values,
+    pub input_gradient: &'a mut B::Operands,
+    pub partials: &'a mut Partials<B>,
+}
+
+/// Gathers parameters into the order and precision that products read them in. `NOWHERE` gives zero.
+pub struct Pack<'a, B: Backend> {
+    /// A multiple of 8.
+    pub len: usize,
+    pub sources: &'a B::Indices,
+    pub parameters: &'a B::Values,
+    pub packed: &'a mut B::Operands,
+}
+
+/// One step of Adam on `len` parameters, a multiple of 4. It leaves the gradients zero.
+pub struct Adam<'a, B: Backend> {
+    pub step: List<'a, B, Step>,
+    pub len: usize,
+    pub betas: [f64; 2],
+    pub epsilon: f64,
+    /// This multiple of each parameter is added to its gradient.
+    pub decay: f64,
+    pub parameters: At<&'a mut B::Values>,
+    pub gradients: At<&'a mut B::Values>,
+    pub means: &'a mut B::Values,
+    pub variances: &'a mut B::Values,
+}

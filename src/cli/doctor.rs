@@ -1,0 +1,66 @@
+//! `wherefore doctor`.
+
+use clap::Args;
+use serde_json::json;
+use wherefore::Result;
+use wherefore::backend::cuda::{Absent, Probe};
+use wherefore::backend::{Backend, Cpu, Cuda, Precision};
+use wherefore::files::cache_folder;
+use wherefore::models::conditional::{Config, self_check};
+
+use super::{print, print_json};
+
+#[derive(Args)]
+#[command(after_help = "With a GPU, it also compiles the default model's kernels and checks them against the CPU. It \
+                        fails if there is a GPU that cannot be used.")]
+pub struct Doctor {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Doctor {
+    pub fn run(self) -> Result<()> {
+        let probe = Probe::run();
+        let gpu = probe.gpu.clone().ok().and_then(Result::ok);
+        let nvrtc = probe
+            .nvrtc
+            .as_ref()
+            .ok()
+            .map(|nvrtc| (format!("{}.{}", nvrtc.version.0, nvrtc.version.1), nvrtc.path.clone()));
+        let (cpu, cache) = (Cpu::<f32>::new(None, Precision::F32)?.name(), cache_folder());
+        let verdict = probe.usable().and_then(|found| match found {
+            Ok(usable) => self_check(&Cuda::new(usable, Precision::Bf16)?, &Config::PAPER)
+                .map(|()| "the GPU, whose kernels agree with the CPU".into()),
+            Err(Absent(reason)) => Ok(format!("the CPU, since {reason}")),
+        });
+
+        if self.json {
+            let nvrtc = nvrtc.map(|(version, path)| json!({"version": version, "path": path.to_string_lossy()}));
+            let (cache, problem) =
+                (cache.as_ref().map(|cache| cache.to_string_lossy()), verdict.as_ref().err().map(ToString::to_string));
+            print_json(
+                &json!({"version": env!("CARGO_PKG_VERSION"), "gpu": gpu, "nvrtc": nvrtc, "cpu": cpu, "cache": cache, "problem": problem}),
+            )?;
+            return verdict.map(drop);
+        }
+        let no_nvrtc = if gpu.is_some() { "none that can be used" } else { "not needed without a GPU" };
+        let driver = gpu.as_ref().map(|gpu| format!("for CUDA {}.{}", gpu.driver / 1000, gpu.driver % 1000 / 10));
+        let gpu = gpu.map(|gpu| {
+            let (architecture, gigabytes) = (gpu.architecture, gpu.memory_bytes as f64 / 1e9);
+            format!("{}: sm_{architecture}, {} multiprocessors, {gigabytes:.1} GB", gpu.name, gpu.multiprocessors)
+        });
+        let lines = [
+            ("version", Some(env!("CARGO_PKG_VERSION").into())),
+            ("GPU", gpu),
+            ("driver", driver),
+            ("NVRTC", Some(nvrtc.map_or(no_nvrtc.into(), |(version, path)| format!("{version}, {}", path.display())))),
+            ("CPU", Some(cpu)),
+            ("cache", cache.map(|cache| cache.display().to_string())),
+        ];
+        for (name, found) in lines {
+            print(format_args!("{name:<8} {}", found.as_deref().unwrap_or("none")))?;
+        }
+        print(format_args!("`--device auto` takes {}", verdict?))
+    }
+}

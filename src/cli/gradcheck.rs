@@ -1,0 +1,75 @@
+//! `wherefore gradcheck`.
+
+use clap::Args;
+use wherefore::backend::{Cpu, Device, DeviceOptions, Precision};
+use wherefore::models::conditional::{Config, Context, check_gradients};
+use wherefore::nn::gradcheck::{Method, TensorCheck};
+use wherefore::{Error, Result};
+
+use super::{print, tell};
+
+#[derive(Args)]
+#[command(after_help = "Without --precision, the CPU checks in f64 and a GPU in f32. With bf16, the gradients are in \
+                        bf16 and the differences in f32.")]
+pub struct Gradcheck {
+    /// Check only the four variants with this context
+    #[arg(long, value_enum)]
+    context: Option<Context>,
+    /// The largest relative error that passes [default: 1e-6 in f64, 1e-2 in f32, 1e-1 in bf16]
+    #[arg(long, value_name = "X")]
+    tolerance: Option<f64>,
+    #[command(flatten)]
+    device: DeviceOptions,
+}
+
+type Check = Box<dyn Fn(&Config) -> Result<Vec<TensorCheck>>>;
+
+impl Gradcheck {
+    /// The check of one variant, the precision that it runs in, and its tolerance.
+    fn choose(&self) -> Result<(Check, String, f64)> {
+        let open = |precision| Device::open(DeviceOptions { precision: Some(precision), ..self.device });
+        let measurer = open(Precision::F32)?;
+        if let (Device::Cpu(_), None) = (&measurer, self.device.precision) {
+            let cpu = Cpu::<f64>::new(self.device.threads, Precision::F32)?;
+            let check = move |config: &Config| check_gradients(&cpu, &cpu, config, Method::EachElement);
+            return Ok((Box::new(check), format!("{}, f64", measurer.name()), 1e-6));
+        }
+        let precision = self.device.precision.unwrap_or(Precision::F32);
+        let (subject, name) = (open(precision)?, format!("{}, {precision}", measurer.name()));
+        let check = move |config: &Config| match (&subject, &measurer) {
+            (Device::Cpu(subject), Device::Cpu(measurer)) => {
+                check_gradients(subject, measurer, config, Method::Directions)
+            }
+            (Device::Cuda(subject), Device::Cuda(measurer)) => {
+                check_gradients(subject, measurer, config, Method::Directions)
+            }
+            _ => Err(Error::Device("the GPU came or went during the check".into())),
+        };
+        Ok((Box::new(check), name, if precision == Precision::Bf16 { 1e-1 } else { 1e-2 }))
+    }
+
+    pub fn run(self) -> Result<()> {
+        let (check, name, tolerance) = self.choose()?;
+        let tolerance = self.tolerance.unwrap_or(tolerance);
+        tell(format_args!("device: {name}"));
+        let (mut checked, mut failed) = (0, 0);
+        for config in Config::TINY.variants().filter(|config| self.context.is_none_or(|only| only == config.context)) {
+            for TensorCheck { name, error, untouched } in check(&config)? {
+                let verdict = match (error <= tolerance, untouched) {
+                    (true, 0) => "ok".into(),
+                    (true, _) => format!("FAILED: {untouched} parameters get no gradient"),
+                    (false, _) => "FAILED".into(),
+                };
+                checked += 1;
+                failed += usize::from(verdict != "ok");
+                print(format_args!("{:<10} {name:<34} {error:8.1e}  {verdict}", config.variant_name()))?;
+            }
+        }
+        if failed > 0 {
+            return Err(Error::Numerical(format!(
+                "{failed} of {checked} tensors failed, at a tolerance of {tolerance:e}"
+            )));
+        }
+        print(format_args!("all {checked} tensors are within {tolerance:e}"))
+    }
+}

@@ -1,0 +1,50 @@
+//! Shows a run's progress: a bar on a terminal, and a line for each epoch anywhere.
+
+use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
+use wherefore::train::Event;
+
+use super::{note, tell};
+
+pub struct Progress {
+    bar: ProgressBar,
+    pace: String,
+}
+
+/// A score to three places, or a dash as wide.
+pub fn figure(score: Option<f64>) -> String {
+    score.map_or("    -".into(), |score| format!("{score:.3}"))
+}
+
+impl Progress {
+    pub fn new() -> Self {
+        let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}  {msg}")
+            .unwrap_or_else(|_| ProgressStyle::default_bar());
+        Self { bar: ProgressBar::no_length().with_style(style), pace: String::new() }
+    }
+
+    pub fn show(&mut self, event: Event) {
+        match event {
+            Event::Note(text) => note(&[text]),
+            Event::Progress { step, steps, epoch, loss, samples_per_second } => {
+                let left = self.bar.elapsed().mul_f64((steps - step) as f64 / step as f64);
+                self.pace = format!("{samples_per_second:.0} samples/s  {:#} left", HumanDuration(left));
+                self.bar.set_length(steps as u64);
+                self.bar.set_position(step as u64);
+                self.bar.set_message(format!("epoch {epoch}  loss {loss:.4}  {}", self.pace));
+            }
+            Event::Epoch(epoch) => {
+                let (number, loss, scores) = (epoch.epoch, epoch.loss, &epoch.development);
+                let (auc, f1) = (figure(scores.auc), scores.f1);
+                let line =
+                    format!("epoch {number:>2}  loss {loss:.4}  development AUC {auc} F1 {f1:.3}  {}", self.pace);
+                self.bar.suspend(|| tell(line));
+            }
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}

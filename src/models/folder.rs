@@ -1,0 +1,85 @@
+//! The files of a model's folder that every kind of model has.
+
+use std::path::Path;
+
+use safetensors::SafeTensors;
+use safetensors::tensor::{Dtype, TensorView};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::files::write_atomically;
+use crate::nn::Layout;
+use crate::{Error, Result};
+
+pub const CONFIG: &str = "config.json";
+pub const WEIGHTS: &str = "model.safetensors";
+pub const METRICS: &str = "metrics.json";
+pub const FORMAT_VERSION: u64 = 1;
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    write_atomically(path, |file| {
+        serde_json::to_writer_pretty(&mut *file, value)?;
+        writeln!(file)
+    })
+}
+
+/// Reads a folder's `config.json`, unless a later release wrote it.
+pub fn read_config<T: DeserializeOwned>(folder: &Path) -> Result<T> {
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        format_version: u64,
+    }
+
+    let path = folder.join(CONFIG);
+    if !path.exists() {
+        return Err(Error::file(folder, format!("there is no {CONFIG}; give the folder that `wherefore train` wrote")));
+    }
+    let text = std::fs::read_to_string(&path).map_err(Error::io(&path))?;
+    let text = text.trim_start_matches('\u{feff}');
+    let malformed =
+        |error: serde_json::Error| Error::Line { path: path.clone(), line: error.line(), cause: error.to_string() };
+    let Versioned { format_version } = serde_json::from_str(text).map_err(malformed)?;
+    if format_version > FORMAT_VERSION {
+        let cause = format!("format {format_version} is newer than this release's {FORMAT_VERSION}: update wherefore");
+        return Err(Error::file(&path, cause));
+    }
+    serde_json::from_str(text).map_err(malformed)
+}
+
+pub fn write_weights(path: &Path, layout: &Layout, values: &[f32]) -> Result<()> {
+    let views = layout.tensors().iter().map(|tensor| {
+        let view = TensorView::new(Dtype::F32, tensor.shape.clone(), bytemuck::cast_slice(&values[tensor.range()]));
+        view.map(|view| (&tensor.name, view))
+    });
+    let views = views.collect::<Result<Vec<_>, _>>().map_err(|error| Error::file(path, error))?;
+    let bytes = safetensors::serialize(views, Some([("format".into(), "pt".into())].into()))
+        .map_err(|error| Error::file(path, error))?;
+    write_atomically(path, |file| file.write_all(&bytes))
+}
+
+/// Reads exactly the tensors of `layout`.
+pub fn read_weights(path: &Path, layout: &Layout) -> Result<Vec<f32>> {
+    let bytes = std::fs::read(path).map_err(Error::io(path))?;
+    let stored = SafeTensors::deserialize(&bytes)
+        .map_err(|error| Error::file(path, format!("not a whole safetensors file: {error}")))?;
+    if let Some(name) =
+        stored.names().into_iter().filter(|name| layout.tensors().iter().all(|tensor| tensor.name != *name)).min()
+    {
+        return Err(Error::file(path, format!("the model in {CONFIG} has no tensor {name}")));
+    }
+    let mut values = vec![0.0f32; layout.size()];
+    for tensor in layout.tensors() {
+        let (name, shape) = (&tensor.name, &tensor.shape);
+        let view = stored.tensor(name).map_err(|_| Error::file(path, format!("the tensor {name} is missing")))?;
+        if view.dtype() != Dtype::F32 || view.shape() != shape {
+            let found = format!("{} {:?}", view.dtype(), view.shape());
+            return Err(Error::file(path, format!("{name} is {found}, but the model needs F32 {shape:?}")));
+        }
+        let values = &mut values[tensor.range()];
+        bytemuck::cast_slice_mut(values).copy_from_slice(view.data());
+        if !values.iter().fold(true, |finite, value| finite & value.is_finite()) {
+            return Err(Error::file(path, format!("{name} holds numbers that are not finite")));
+        }
+    }
+    Ok(values)
+}

@@ -1,0 +1,4 @@
+//! Models, made of layers.
+
+pub mod conditional;
+pub mod folder;

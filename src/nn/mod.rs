@@ -1,0 +1,17 @@
+//! Layers, each a forward and a hand-written backward pass over the [`Backend`](crate::backend::Backend) trait.
+//!
+//! A layer holds only what belongs to its weights. What a batch needs is in its `State`, and what training needs
+//! besides is in its `Gradients`, which holds the gradient of the layer's output for the next layer to write.
+
+mod bilstm;
+mod embedding;
+pub mod gradcheck;
+mod head;
+mod parameters;
+mod pooling;
+
+pub use bilstm::{BiLstm, BiLstmGradients, BiLstmState, Sequences, longest_first};
+pub use embedding::{Embedding, Occurrences, WordSorter};
+pub use head::{Head, HeadGradients, HeadInput, HeadLabels, HeadState};
+pub use parameters::{Layout, Tensor};
+pub use pooling::{Pooling, PoolingGradients, PoolingState};
