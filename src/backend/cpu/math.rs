@@ -5,13 +5,20 @@ use crate::backend::Real;
 /// Runs `$body` with the widest vector instructions that the processor has.
 macro_rules! vectorised {
     ($body:expr) => {
-        pulp::Arch::new().dispatch(
+        $crate::backend::cpu::math::dispatch(
             #[inline(always)]
             || $body,
         )
     };
 }
 pub(super) use vectorised;
+
+/// The `FnOnce` bound matters: any other kind of closure is called through a shim that is not inlined, and so is not
+/// compiled with the vector instructions.
+#[inline(always)]
+pub fn dispatch<R>(body: impl FnOnce() -> R) -> R {
+    pulp::Arch::new().dispatch(body)
+}
 
 #[inline(always)]
 pub fn dot<F: Real>(left: &[F], right: &[F]) -> F {
