@@ -16,7 +16,7 @@ pub fn step<F: Real>(op: Adam<Cpu<F>>) {
     let (step_size, correction) = (F::of(step.step_size.into()), F::of(step.second_correction.into()));
     let [mean_rate, variance_rate] = op.betas.map(|beta| F::of(1.0 - beta));
     let (epsilon, decay) = (F::of(op.epsilon), F::of(op.decay));
-    let buffers = [op.parameters.slice(), op.gradients.slice(), op.means, op.variances];
+    let buffers = [op.parameters.slice(), op.gradients.slice(), &mut op.means[..], &mut op.variances[..]];
     let [parameters, gradients, means, variances] = buffers.map(|all| all[..op.len].par_chunks_mut(ELEMENTS_PER_TASK));
     (parameters, gradients, means, variances).into_par_iter().for_each(|(parameters, gradients, means, variances)| {
         vectorised!({

@@ -147,7 +147,7 @@ pub fn backward<F: Real>(op: LstmBackward<Cpu<F>>) {
     rows.par_chunks_mut(tile).zip(sequences.par_chunks(tile)).with_max_len(1).for_each(|(rows, sequences)| {
         for direction in 0..2 {
             let (_, weights) = weights(op.recurrent.slice(), shape, direction);
-            let saved = (op.cells.as_slice(), op.output_gradient.values.as_slice());
+            let saved = (&op.cells[..], &op.output_gradient.values[..]);
             vectorised!(backward_tile(shape, precision, weights, direction, sequences, saved, rows));
         }
     });

@@ -1,6 +1,6 @@
 //! Buffers in host memory.
 
-use std::ops::Range;
+use std::ops::{Deref, DerefMut, Range};
 
 use bytemuck::Pod;
 use half::bf16;
@@ -11,14 +11,54 @@ use crate::backend::ops::At;
 use crate::backend::{Buffer, List, Precision, Real};
 use crate::{Error, Result};
 
-pub fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
-    bytemuck::try_zeroed_vec(len).map_err(|()| {
-        let megabytes = len.saturating_mul(size_of::<T>()) >> 20;
-        Error::Device(format!("out of memory for {megabytes} MB more: use a smaller `--batch-size` or model"))
-    })
+const CACHE_LINE: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Zeroed memory that starts on a cache line, so that no vector access straddles two.
+pub struct HostBuffer<T> {
+    storage: Vec<T>,
+    used: Range<usize>,
 }
 
-impl<T: Copy + Send> Buffer<T> for Vec<T> {
+impl<T: Pod> HostBuffer<T> {
+    pub(super) fn new(len: usize) -> Result<Self> {
+        let bytes = len.saturating_mul(size_of::<T>());
+        let alignment = if bytes >= HUGE_PAGE { HUGE_PAGE } else { CACHE_LINE };
+        let mut storage =
+            bytemuck::try_zeroed_vec::<T>(len.saturating_add(alignment / size_of::<T>())).map_err(|()| {
+                Error::Device(format!(
+                    "out of memory for {} MB more: use a smaller `--batch-size` or model",
+                    bytes >> 20
+                ))
+            })?;
+        let start = storage.as_ptr().align_offset(alignment);
+        // A step walks over many megabytes, and with small pages it waits on address translation.
+        #[cfg(target_os = "linux")]
+        if alignment == HUGE_PAGE {
+            // SAFETY: the range is inside our own allocation, and this advice changes none of its contents.
+            unsafe { libc::madvise(storage[start..].as_mut_ptr().cast(), bytes, libc::MADV_HUGEPAGE) };
+        }
+        Ok(Self { storage, used: start..start + len })
+    }
+}
+
+impl<T> Deref for HostBuffer<T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        &self.storage[self.used.clone()]
+    }
+}
+
+impl<T> DerefMut for HostBuffer<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.storage[self.used.clone()]
+    }
+}
+
+impl<T: Copy + Send> Buffer<T> for HostBuffer<T> {
     fn write(&mut self, from: &[T]) -> Result<()> {
         self[..from.len()].copy_from_slice(from);
         Ok(())
@@ -31,7 +71,7 @@ impl<T: Copy + Send> Buffer<T> for Vec<T> {
 
 /// Numbers that are rounded to a precision when they are stored.
 pub struct Operands<F> {
-    pub(super) values: Vec<F>,
+    pub(super) values: HostBuffer<F>,
     pub(super) precision: Precision,
 }
 
@@ -63,7 +103,7 @@ impl<'a, F: Real, T: Pod> List<'a, Cpu<F>, T> {
     }
 }
 
-impl<'a, F> At<&'a Vec<F>> {
+impl<'a, F> At<&'a HostBuffer<F>> {
     pub(super) fn slice(self) -> &'a [F] {
         &self.buffer[self.start..]
     }
@@ -75,7 +115,7 @@ impl<'a, F> At<&'a Operands<F>> {
     }
 }
 
-impl<'a, F> At<&'a mut Vec<F>> {
+impl<'a, F> At<&'a mut HostBuffer<F>> {
     pub(super) fn slice(self) -> &'a mut [F] {
         &mut self.buffer[self.start..]
     }

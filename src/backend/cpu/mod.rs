@@ -13,7 +13,7 @@ mod threads;
 
 use std::marker::PhantomData;
 
-pub use memory::Operands;
+pub use memory::{HostBuffer, Operands};
 
 use super::{Backend, Buffer, Precision, Real, ops};
 use crate::Result;
@@ -54,9 +54,9 @@ pub fn vector_instructions() -> &'static str {
 
 impl<F: Real> Backend for Cpu<F> {
     type Real = F;
-    type Values = Vec<F>;
+    type Values = HostBuffer<F>;
     type Operands = Operands<F>;
-    type Indices = Vec<u32>;
+    type Indices = HostBuffer<u32>;
     type Recording = ();
 
     const PARTS: usize = 32;
@@ -78,27 +78,29 @@ impl<F: Real> Backend for Cpu<F> {
         None
     }
 
-    fn values(&self, len: usize) -> Result<Vec<F>> {
-        memory::zeroed(len)
+    fn values(&self, len: usize) -> Result<HostBuffer<F>> {
+        HostBuffer::new(len)
     }
 
-    fn zeros(&self, len: usize) -> Result<Vec<F>> {
-        memory::zeroed(len)
+    fn zeros(&self, len: usize) -> Result<HostBuffer<F>> {
+        HostBuffer::new(len)
     }
 
     fn operands(&self, len: usize) -> Result<Operands<F>> {
-        Ok(Operands { values: memory::zeroed(len)?, precision: self.precision })
+        Ok(Operands { values: HostBuffer::new(len)?, precision: self.precision })
     }
 
-    fn table(&self, indices: &[u32]) -> Result<Vec<u32>> {
-        Ok(indices.to_vec())
+    fn table(&self, indices: &[u32]) -> Result<HostBuffer<u32>> {
+        let mut table = HostBuffer::new(indices.len())?;
+        table.write(indices)?;
+        Ok(table)
     }
 
-    fn inbox(&self, len: usize) -> Result<Vec<u32>> {
-        memory::zeroed(len)
+    fn inbox(&self, len: usize) -> Result<HostBuffer<u32>> {
+        HostBuffer::new(len)
     }
 
-    fn copy(&self, from: &Vec<F>, to: &mut Vec<F>) -> Result<()> {
+    fn copy(&self, from: &HostBuffer<F>, to: &mut HostBuffer<F>) -> Result<()> {
         to.write(from)
     }
 
@@ -155,7 +157,7 @@ impl<F: Real> Backend for Cpu<F> {
         self.run(|| gather::pack(op))
     }
 
-    fn sum_partials(&self, partials: &[&ops::Partials<Self>], gradients: &mut Vec<F>) -> Result<()> {
+    fn sum_partials(&self, partials: &[&ops::Partials<Self>], gradients: &mut HostBuffer<F>) -> Result<()> {
         self.run(|| gather::sum_partials(partials, gradients))
     }
 

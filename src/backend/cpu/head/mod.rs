@@ -95,7 +95,7 @@ pub fn run<F: Real>(op: Head<Cpu<F>>, precision: Precision) {
     let mut gradients = Vec::new().into_iter();
     if let Some(training) = op.training {
         let parts = training.partials.values.chunks_exact_mut(training.partials.len);
-        sums = parts.zip(training.losses).map(Some).collect();
+        sums = parts.zip(training.losses.iter_mut()).map(Some).collect();
         gradients = split_rows(training.clause_gradients, shape.width, &spans).into_iter();
     }
     let mut staged = staged.into_iter().flat_map(|(buffer, width)| split_rows(&mut buffer.values, width, &spans));
