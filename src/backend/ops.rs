@@ -10,6 +10,16 @@ pub const fn padded(columns: usize) -> usize {
     columns.next_multiple_of(8)
 }
 
+/// The nonlinearity of a transformer's feed-forward block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Activation {
+    /// x·Φ(x), which transformers calls `gelu`.
+    Gelu,
+    /// Its approximation by tanh, which transformers calls `gelu_new`.
+    GeluTanh,
+}
+
 /// A buffer from `start` on.
 #[derive(Clone, Copy)]
 pub struct At<T> {

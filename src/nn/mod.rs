@@ -5,6 +5,7 @@
 
 mod bilstm;
 mod embedding;
+mod encoder_config;
 pub mod gradcheck;
 mod head;
 mod parameters;
@@ -12,6 +13,7 @@ mod pooling;
 
 pub use bilstm::{BiLstm, BiLstmGradients, BiLstmState, Sequences, longest_first};
 pub use embedding::{Embedding, Occurrences, WordSorter};
+pub use encoder_config::{EncoderConfig, Family};
 pub use head::{Head, HeadGradients, HeadInput, HeadLabels, HeadState};
 pub use parameters::{Layout, Tensor};
 pub use pooling::{Pooling, PoolingGradients, PoolingState};
