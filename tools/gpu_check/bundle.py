@@ -15,7 +15,7 @@ SIZE_LIMIT = 64 * 2**20
 CORPUS_FILES = ("original_ecpe.txt", "final_labels.txt", "conditions.tsv")
 CARGO_ARGUMENTS = {
     "wherefore": ["build", "--package", "wherefore", "--bin", "wherefore"],
-    "cuda": ["test", "--no-run", "--package", "wherefore", "--test", "cuda"],
+    "engine": ["test", "--no-run", "--package", "wherefore", "--test", "engine"],
     "probes": ["test", "--no-run", "--package", "simulator", "--test", "probes"],
 }
 

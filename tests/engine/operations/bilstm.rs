@@ -1,0 +1,67 @@
+use wherefore::Result;
+use wherefore::backend::Backend;
+use wherefore::nn::{BiLstm, Layout, Sequences, longest_first};
+
+use super::{mixed_lengths, spans};
+use crate::rig::{Case, Extent, Rig, SPARE, check_cuda, check_finite_differences};
+
+#[derive(Debug)]
+struct Recurrence {
+    inputs: usize,
+    hidden: usize,
+    lengths: Vec<usize>,
+}
+
+impl Case for Recurrence {
+    fn run<B: Backend>(&self, rig: &mut Rig<B>) -> Result<()> {
+        let (backend, (spans, rows), mut layout) = (rig.backend, spans(&self.lengths), Layout::default());
+        let mut layer = BiLstm::new(backend, &mut layout, "lstm", self.inputs, self.hidden)?;
+        layer.pack(backend, &rig.parameters(&layout, |tensor| 2.0 * tensor.bound)?)?;
+        let (from, to) = (Extent::padded(rows, self.inputs), Extent::dense(rows, 2 * self.hidden));
+        let (input, cotangent) = (rig.input("input", from.len(), 1.0), rig.cotangent("output", to.len()));
+        let (input, row_list, spans) =
+            (rig.operands(&input, from)?, rig.list(&vec![0; rows])?, rig.list(&longest_first(&spans))?);
+        let sequences = Sequences { rows: row_list.get(), spans: spans.get() };
+        let (mut state, mut own) = (layer.state(backend, rows + SPARE)?, layer.gradients(backend, rows + SPARE)?);
+
+        for (name, own) in [("output without history", None), ("output", Some(&mut own))] {
+            state.output = rig.operands(&[], to)?;
+            layer.forward(backend, &sequences, &input, &mut state, own)?;
+            rig.output(name, &state.output, to)?;
+        }
+        own.output = rig.operands(&cotangent, to)?;
+        let mut gradient = rig.operands(&[], from)?;
+        layer.backward(backend, &sequences, &input, &mut state, &mut own, Some(&mut gradient))?;
+        rig.gradient("input", &gradient, from)?;
+        rig.parameter_gradients(&layout, &own.partials.each_ref(), backend.zeros(layout.size())?)
+    }
+}
+
+#[test]
+fn finite_differences() {
+    check_finite_differences([Recurrence { inputs: 4, hidden: 3, lengths: vec![2, 5, 0, 1, 5, 3, 1, 2] }]);
+}
+
+#[test]
+#[ignore = "needs a GPU or tools/simulate"]
+fn cuda_matches_the_cpu_on_any_number_of_sequences() {
+    let batches = [
+        vec![],
+        vec![1],
+        vec![0, 2, 0],
+        vec![60],
+        mixed_lengths(7, 5),
+        mixed_lengths(8, 5),
+        mixed_lengths(9, 5),
+        mixed_lengths(300, 4),
+    ];
+    check_cuda(batches.map(|lengths| Recurrence { inputs: 5, hidden: 15, lengths }));
+}
+
+/// Between them these keep the weights in registers, in shared memory and in the L2 cache.
+#[test]
+#[ignore = "needs a GPU or tools/simulate"]
+fn cuda_matches_the_cpu_at_any_hidden_size() {
+    let sizes = [(16, 9), (50, 17), (100, 41), (128, 9), (129, 9), (201, 33), (512, 17)];
+    check_cuda(sizes.map(|(hidden, count)| Recurrence { inputs: 8, hidden, lengths: mixed_lengths(count, 3) }));
+}

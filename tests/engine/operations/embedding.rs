@@ -1,0 +1,67 @@
+use rand::RngExt;
+use wherefore::Result;
+use wherefore::backend::ops::Dropout;
+use wherefore::backend::records::Step;
+use wherefore::backend::{Backend, Precision};
+use wherefore::nn::{Embedding, Layout, Occurrences, WordSorter};
+
+use crate::cpu;
+use crate::rig::{Case, Extent, Rig, check_cuda, check_finite_differences, run};
+
+#[derive(Debug)]
+struct Lookup {
+    words: usize,
+    vocabulary: usize,
+    width: usize,
+}
+
+impl Case for Lookup {
+    fn run<B: Backend>(&self, rig: &mut Rig<B>) -> Result<()> {
+        let (backend, extent, mut layout) = (rig.backend, Extent::padded(self.words, self.width), Layout::default());
+        let layer = Embedding::new(&mut layout, "embedding", self.vocabulary, self.width)?;
+        let parameters = rig.parameters(&layout, |_| 1.0)?;
+        // Cubed, so that some words are frequent and some rare.
+        let ids: Vec<u32> =
+            (0..self.words).map(|_| (rig.random.random::<f32>().powi(3) * self.vocabulary as f32) as u32).collect();
+        let (distinct, positions) = WordSorter::new(self.vocabulary).sort(&ids);
+        let step = Step { dropout_key: rig.random.random(), ..Step::default() };
+        let (ids, distinct, positions, step) =
+            (rig.list(&ids)?, rig.list(&distinct)?, rig.list(&positions)?, rig.list(&[step])?);
+        let dropout = (Dropout::new(0.2), step.get());
+
+        let mut output = rig.operands(&[], extent)?;
+        layer.forward(backend, &parameters, ids.get(), dropout, &mut output)?;
+        rig.output("output", &output, extent)?;
+        let (cotangent, mut gradients) = (rig.cotangent("output", extent.len()), backend.zeros(layout.size())?);
+        let occurrences = Occurrences { words: distinct.get(), positions: positions.get() };
+        layer.backward(backend, occurrences, dropout, &rig.operands(&cotangent, extent)?, &mut gradients)?;
+        rig.parameter_gradients(&layout, &[], gradients)
+    }
+}
+
+#[test]
+fn finite_differences() {
+    check_finite_differences([Lookup { words: 40, vocabulary: 6, width: 5 }]);
+}
+
+#[test]
+#[ignore = "needs a GPU or tools/simulate"]
+fn cuda_matches_the_cpu() {
+    let sizes = [(0, 3, 5), (1, 1, 5), (17, 1, 5), (700, 300, 200), (130, 9, 258)];
+    check_cuda(sizes.map(|(words, vocabulary, width)| Lookup { words, vocabulary, width }));
+}
+
+#[test]
+fn dropout_drops_its_share_with_no_pattern() {
+    let (words, width) = (2000, 200);
+    let record = run(&cpu::<f32>(Precision::F32), &Lookup { words, vocabulary: 1, width }, None);
+    let dropped: Vec<bool> = record.results[0].1.iter().map(|&value| value == 0.0).collect();
+    // Five standard deviations of a share of 400,000.
+    let is_near =
+        |count: usize, share: f64| (count as f64 / dropped.len() as f64 - share).abs() < 5.0 * (share / 4e5).sqrt();
+    assert!(is_near(dropped.iter().filter(|&&dropped| dropped).count(), 0.2));
+    for lag in [1, 2, 8, 64, width, 256, 4096] {
+        let both = (0..dropped.len()).filter(|&index| dropped[index] && dropped[(index + lag) % dropped.len()]).count();
+        assert!(is_near(both, 0.04), "elements {lag} apart are dropped together {both} times");
+    }
+}

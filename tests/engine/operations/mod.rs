@@ -1,0 +1,25 @@
+//! Each operation alone, on awkward sizes: nothing, one, and a tile more or less one.
+
+mod adam;
+mod bilstm;
+mod embedding;
+mod head;
+mod matmul;
+mod pooling;
+
+use wherefore::backend::records::Span;
+
+/// Spans of these lengths, one after another, and their total.
+fn spans(lengths: &[usize]) -> (Vec<Span>, usize) {
+    let mut end = 0;
+    let span = |&len: &usize| {
+        end += len;
+        Span { start: (end - len) as u32, len: len as u32 }
+    };
+    (lengths.iter().map(span).collect(), end)
+}
+
+/// `count` lengths from 1 to `longest`, in no order.
+fn mixed_lengths(count: usize, longest: usize) -> Vec<usize> {
+    (0..count).map(|index| longest - index * index % longest).collect()
+}

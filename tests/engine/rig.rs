@@ -1,0 +1,242 @@
+//! One description of a case generates its checks: finite differences in `f64`, and CUDA against the CPU.
+
+use std::fmt::Debug;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use bytemuck::Pod;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use wherefore::Result;
+use wherefore::backend::ops::Partials;
+use wherefore::backend::{Backend, Buffer, List, ListId, Lists, ListsLayout, Precision};
+use wherefore::nn::gradcheck::{Method, check};
+use wherefore::nn::{Layout, Tensor};
+
+use crate::{cpu, cuda, narrow, relative_error, widen};
+
+/// Room in every list and buffer beyond what the case uses, as in a step whose batch is not the largest.
+pub const SPARE: usize = 3;
+
+/// Runs an operation or a layer, forward and backward, on inputs from the rig, and gives it the results.
+pub trait Case: Debug {
+    fn run<B: Backend>(&self, rig: &mut Rig<B>) -> Result<()>;
+}
+
+/// The used part of a matrix: `rows` by `columns`, with rows `stride` apart.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub rows: usize,
+    pub columns: usize,
+    pub stride: usize,
+}
+
+impl Extent {
+    pub fn dense(rows: usize, columns: usize) -> Self {
+        Self { rows, columns, stride: columns }
+    }
+
+    pub fn padded(rows: usize, columns: usize) -> Self {
+        Self { rows, columns, stride: wherefore::backend::ops::padded(columns) }
+    }
+
+    pub fn len(self) -> usize {
+        self.rows * self.columns
+    }
+
+    /// With zeros in the padding, and spare rows of NaN.
+    fn lay_out(self, values: &[f64]) -> Vec<f64> {
+        let rows = values
+            .chunks(self.columns)
+            .flat_map(|row| row.iter().copied().chain(vec![0.0; self.stride - self.columns]));
+        rows.chain(vec![f64::NAN; SPARE * self.stride]).collect()
+    }
+}
+
+/// One list on the device.
+pub struct OwnedList<B: Backend, T>(Lists<B>, ListId<T>);
+
+impl<B: Backend, T> OwnedList<B, T> {
+    pub fn get(&self) -> List<'_, B, T> {
+        self.0.get(self.1)
+    }
+}
+
+#[derive(Default)]
+pub struct Record {
+    /// The differentiable inputs, one after another.
+    inputs: Vec<f64>,
+    tensors: Vec<Tensor>,
+    cotangents: Vec<(String, Vec<f64>)>,
+    pub results: Vec<(String, Vec<f64>)>,
+}
+
+impl Record {
+    fn result(&self, name: &str) -> &[f64] {
+        &self.results.iter().find(|result| result.0 == name).unwrap_or_else(|| panic!("the case gave no {name}")).1
+    }
+
+    /// Each output times the gradient that the case gave it.
+    fn loss(&self) -> f64 {
+        self.cotangents
+            .iter()
+            .flat_map(|(name, cotangent)| self.result(name).iter().zip(cotangent))
+            .map(|(a, b)| a * b)
+            .sum()
+    }
+}
+
+pub struct Rig<'a, B: Backend> {
+    pub backend: &'a B,
+    pub random: ChaCha8Rng,
+    moved_inputs: Option<&'a [f64]>,
+    record: Record,
+}
+
+impl<B: Backend> Rig<'_, B> {
+    /// Random numbers that `f32` holds exactly.
+    pub fn numbers(&mut self, len: usize, bound: f64) -> Vec<f64> {
+        (0..len).map(|_| f64::from(self.random.random_range(-bound..bound) as f32)).collect()
+    }
+
+    /// Random numbers whose gradient the case reports.
+    pub fn input(&mut self, name: &str, len: usize, bound: f64) -> Vec<f64> {
+        let (start, drawn) = (self.record.inputs.len(), self.numbers(len, bound));
+        let values = self.moved_inputs.map_or(drawn, |moved| moved[start..start + len].to_vec());
+        self.record.inputs.extend(&values);
+        self.record.tensors.push(Tensor { name: name.into(), shape: vec![len], start, bound });
+        values
+    }
+
+    /// A random gradient for the output of this name.
+    pub fn cotangent(&mut self, name: &str, len: usize) -> Vec<f64> {
+        let values = self.numbers(len, 1.0);
+        self.record.cotangents.push((name.into(), values.clone()));
+        values
+    }
+
+    pub fn parameters(&mut self, layout: &Layout, bound: impl Fn(&Tensor) -> f64) -> Result<B::Values> {
+        let mut values = vec![0.0; layout.size()];
+        for tensor in layout.tensors() {
+            values[tensor.range()].copy_from_slice(&self.input(&tensor.name, tensor.range().len(), bound(tensor)));
+        }
+        self.values(&values, Extent::dense(values.len(), 1))
+    }
+
+    pub fn values(&self, values: &[f64], extent: Extent) -> Result<B::Values> {
+        Self::filled(self.backend.values((extent.rows + SPARE) * extent.stride)?, values, extent)
+    }
+
+    pub fn operands(&self, values: &[f64], extent: Extent) -> Result<B::Operands> {
+        Self::filled(self.backend.operands((extent.rows + SPARE) * extent.stride)?, values, extent)
+    }
+
+    /// Writes `values`, or NaN throughout if there are none, so that whatever a kernel fails to write shows.
+    pub fn filled<T: Buffer<B::Real>>(mut buffer: T, values: &[f64], extent: Extent) -> Result<T> {
+        let poison = || vec![f64::NAN; (extent.rows + SPARE) * extent.stride];
+        buffer.write(&narrow(&if values.is_empty() { poison() } else { extent.lay_out(values) }))?;
+        Ok(buffer)
+    }
+
+    pub fn list<T: Pod>(&self, items: &[T]) -> Result<OwnedList<B, T>> {
+        let mut layout = ListsLayout::default();
+        let id = layout.add(items.len() + SPARE);
+        let mut lists = Lists::new(self.backend, &layout)?;
+        lists.set(id, items)?;
+        lists.upload()?;
+        Ok(OwnedList(lists, id))
+    }
+
+    pub fn result(&mut self, name: &str, values: Vec<f64>) {
+        self.record.results.push((name.into(), values));
+    }
+
+    /// The loss of a case that computes its own.
+    pub fn loss(&mut self, loss: f64) {
+        self.record.cotangents.push(("loss".into(), vec![1.0]));
+        self.result("loss", vec![loss]);
+    }
+
+    pub fn output(&mut self, name: &str, buffer: &impl Buffer<B::Real>, extent: Extent) -> Result<()> {
+        let values = widen(&buffer.read(0..extent.rows * extent.stride)?);
+        let padding = values.chunks(extent.stride).flat_map(|row| &row[extent.columns..]);
+        assert!(padding.into_iter().all(|&value| value == 0.0), "the padding of {name} is not zero");
+        self.result(name, values.chunks(extent.stride).flat_map(|row| &row[..extent.columns]).copied().collect());
+        Ok(())
+    }
+
+    pub fn gradient(&mut self, input: &str, buffer: &impl Buffer<B::Real>, extent: Extent) -> Result<()> {
+        self.output(&format!("gradient of {input}"), buffer, extent)
+    }
+
+    /// Adds `partials` into `gradients`, and reports each tensor's.
+    pub fn parameter_gradients(
+        &mut self,
+        layout: &Layout,
+        partials: &[&Partials<B>],
+        mut gradients: B::Values,
+    ) -> Result<()> {
+        self.backend.sum_partials(partials, &mut gradients)?;
+        let gradients = widen(&gradients.read(0..layout.size())?);
+        for tensor in layout.tensors() {
+            self.result(&format!("gradient of {}", tensor.name), gradients[tensor.range()].to_vec());
+        }
+        Ok(())
+    }
+}
+
+/// Each case draws its own inputs, and the same ones on every backend.
+pub fn run<B: Backend>(backend: &B, case: &impl Case, moved_inputs: Option<&[f64]>) -> Record {
+    let mut hasher = DefaultHasher::new();
+    format!("{case:?}").hash(&mut hasher);
+    let mut rig =
+        Rig { backend, random: ChaCha8Rng::seed_from_u64(hasher.finish()), moved_inputs, record: Record::default() };
+    case.run(&mut rig).unwrap_or_else(|error| panic!("{case:?} on {}: {error}", backend.name()));
+    assert!(!rig.record.results.is_empty(), "{case:?} gave no result");
+    rig.record
+}
+
+pub fn check_finite_differences(cases: impl IntoIterator<Item = impl Case>) {
+    let cpu = cpu::<f64>(Precision::F32);
+    for case in cases {
+        let record = run(&cpu, &case, None);
+        assert!(!record.tensors.is_empty() && !record.cotangents.is_empty(), "{case:?} has nothing to differentiate");
+        let gradients = record.tensors.iter().flat_map(|tensor| record.result(&format!("gradient of {}", tensor.name)));
+        let loss = |moved: &[f64]| Ok(run(&cpu, &case, Some(moved)).loss());
+        for tensor in
+            check(&record.tensors, &record.inputs, &gradients.copied().collect::<Vec<_>>(), Method::EachElement, loss)
+                .unwrap()
+        {
+            assert!(tensor.error <= 1e-6, "{case:?}: {tensor:?}");
+        }
+    }
+}
+
+/// In `f32`, CUDA and the CPU are each within 1e-5 of `f64`. In bf16, CUDA has at most twice the error of the CPU with
+/// rounded operands. A second run gives the same bits.
+pub fn check_cuda(cases: impl IntoIterator<Item = impl Case>) {
+    let devices = [Precision::F32, Precision::Bf16].map(|precision| (cuda(precision), cpu::<f32>(precision)));
+    let exact = cpu::<f64>(Precision::F32);
+    for case in cases {
+        let reference = run(&exact, &case, None);
+        for (cuda, twin) in &devices {
+            let (found, twin, precision) = (run(cuda, &case, None), run(twin, &case, None), cuda.precision());
+            for (name, expected) in &reference.results {
+                let (error, twin_error) =
+                    (relative_error(found.result(name), expected), relative_error(twin.result(name), expected));
+                assert!(
+                    twin_error <= if precision == Precision::F32 { 1e-5 } else { 0.1 },
+                    "{case:?}, CPU {precision}: {name} is off by {twin_error:e}"
+                );
+                let allowed = if precision == Precision::F32 { 1e-5 } else { (2.0 * twin_error).max(1e-5) };
+                assert!(
+                    error <= allowed,
+                    "{case:?}, {precision}: {name} is off by {error:e}, and {allowed:e} is allowed"
+                );
+            }
+            // The simulator is deterministic by construction, so there a second run would only cost time.
+            if !cuda.name().contains("simulator") {
+                assert!(run(cuda, &case, None).results == found.results, "{case:?}, {precision}: two runs differ");
+            }
+        }
+    }
+}
