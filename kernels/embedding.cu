@@ -10,20 +10,20 @@ extern "C" __global__ void __launch_bounds__(THREADS) embed(const EmbedArguments
     unsigned index = blockIdx.x * THREADS + threadIdx.x;
     unsigned position = index / CHUNKS, first = index % CHUNKS * 8;
     if (position >= args.words->len) return;
-    Dropout dropout = {(*args.step)[0].dropout_key, args.threshold, args.scale};
+    DropoutMask dropout(args.dropout, args.step);
     const float* row = args.table + size_t((*args.words)[position]) * WIDTH;
     float values[8];
     UNROLL for (int run = 0; run < 8; run += TABLE_RUN) {
         auto loaded = first + run < WIDTH ? load<TABLE_RUN>(row + first + run) : Packed<float, TABLE_RUN>{};
         UNROLL for (int i = 0; i < TABLE_RUN; ++i)
-            values[run + i] = loaded[i] * dropout_factor(dropout, position * WIDTH + first + run + i);
+            values[run + i] = loaded[i] * dropout.factor(dropout.start(position, WIDTH) + first + run + i);
     }
     store(args.output + size_t(position) * PADDED + first, values);
 }
 
 // Sums eight columns of the gradient over a word's positions from `from`, in steps of `stride`. Loads go out four at a
 // time, since each waits for the load of its position.
-DEVICE void sum_positions(const EmbedBackwardArguments& args, const Dropout& dropout, Span span, unsigned from,
+DEVICE void sum_positions(const EmbedBackwardArguments& args, const DropoutMask& dropout, Span span, unsigned from,
                           unsigned stride, unsigned first, float (&sums)[8]) {
     constexpr int AT_ONCE = 4;
     for (unsigned next = from; next < span.len; next += AT_ONCE * stride) {
@@ -36,7 +36,7 @@ DEVICE void sum_positions(const EmbedBackwardArguments& args, const Dropout& dro
         UNROLL for (int j = 0; j < AT_ONCE; ++j) {
             if (positions[j] == NOWHERE) break;
             UNROLL for (int i = 0; i < 8; ++i)
-                sums[i] += rows[j][i] * dropout_factor(dropout, positions[j] * WIDTH + first + i);
+                sums[i] += rows[j][i] * dropout.factor(dropout.start(positions[j], WIDTH) + first + i);
         }
     }
 }
@@ -48,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) embed_backward(const Embed
     __shared__ __align__(16) float shares[WARPS][2][WARP][4];
     static_assert(THREADS >= PASS, "a thread adds up each column of a pass");
     const List<Word>& words = *args.words;
-    Dropout dropout = {(*args.step)[0].dropout_key, args.threshold, args.scale};
+    DropoutMask dropout(args.dropout, args.step);
     int lane = lane_index(), warp = warp_index();
 
     for (unsigned index = blockIdx.x; index < words.len && words[index].positions.len > FREQUENT; index += gridDim.x) {

@@ -1,6 +1,7 @@
 //! What each operation takes and computes. Matrices are dense and row-major, with a row for each word or clause.
 
 pub use super::head::{Context, Head, HeadShape, HeadStage, HeadTraining};
+pub use super::records::Dropout;
 use super::records::{Span, Step, Target, Word};
 use super::{Backend, List};
 use crate::Result;
@@ -42,21 +43,6 @@ impl<B: Backend> Partials<B> {
         let len = targets.len();
         let targets = backend.table(bytemuck::cast_slice(targets))?;
         Ok(Self { values: backend.values(parts * len)?, parts, len, targets })
-    }
-}
-
-/// Zeroes each element with a given probability and scales up the rest. Whether an element is dropped is a hash of the
-/// step's key and its index in the batch, so that both passes and both backends agree with no stored mask.
-#[derive(Clone, Copy)]
-pub struct Dropout {
-    /// An element is dropped when its hash is below this.
-    pub threshold: u32,
-    pub scale: f32,
-}
-
-impl Dropout {
-    pub fn new(rate: f64) -> Self {
-        Self { threshold: (rate * 2f64.powi(32)) as u32, scale: (1.0 / (1.0 - rate)) as f32 }
     }
 }
 

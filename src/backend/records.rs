@@ -104,6 +104,8 @@ shared_struct! {
     #[derive(Debug, Default, Pod, Zeroable)]
     pub struct Step {
         dropout_key: [u32; 2],
+        /// When a batch is split, the tokens and the sequences in the parts before this one.
+        rows_before: [u32; 2],
         /// What one sample's cross-entropy counts for in the batch's loss.
         label_weight: f32,
         /// What one clause's mask cross-entropy counts for.
@@ -112,6 +114,30 @@ shared_struct! {
         step_size: f32,
         /// One over the square root of Adam's second bias correction.
         second_correction: f32,
+    }
+}
+
+shared_struct! {
+    /// Zeroes each element with a given probability and scales up the rest. Whether an element is dropped is a hash of
+    /// the step's key, the site and its index in the whole batch, so that both passes and both backends agree with no
+    /// stored mask, however the batch is split.
+    #[derive(Debug)]
+    pub struct Dropout {
+        /// An element is dropped when its hash is below this.
+        threshold: u32,
+        scale: f32,
+        /// Differs for each place in a model that has dropout.
+        site: u32,
+        /// 1 if the matrix has a row for each sequence, 0 if for each token.
+        per_sequence: u32,
+    }
+}
+
+impl Dropout {
+    pub const NONE: Self = Self { threshold: 0, scale: 1.0, site: 0, per_sequence: 0 };
+
+    pub fn new(rate: f64) -> Self {
+        Self { threshold: (rate * 2f64.powi(32)) as u32, scale: (1.0 / (1.0 - rate)) as f32, ..Self::NONE }
     }
 }
 
@@ -139,5 +165,5 @@ shared_struct! {
 
 pub(crate) fn declarations() -> String {
     let batch = [Span::declaration(), Word::declaration(), Sample::declaration(), Step::declaration()];
-    batch.concat() + &Target::declaration() + &HeadTensors::declaration()
+    batch.concat() + &Dropout::declaration() + &Target::declaration() + &HeadTensors::declaration()
 }

@@ -1,6 +1,7 @@
 //! The CPU backend. Work is split by the data and never by the thread count, so results do not depend on it.
 
 mod adam;
+mod dropout;
 mod embedding;
 mod gather;
 mod head;

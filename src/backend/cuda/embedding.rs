@@ -4,7 +4,7 @@ use super::Cuda;
 use super::kernel::{In, ListOf, Module, Operand, Out};
 use super::launch::Launch;
 use crate::backend::ops::{Embed, EmbedBackward, padded};
-use crate::backend::records::{Step, Word, shared_struct};
+use crate::backend::records::{Dropout, Step, Word, shared_struct};
 
 const THREADS: usize = 512;
 
@@ -14,8 +14,7 @@ shared_struct! {
         step: In<ListOf<Step>>,
         table: In<f32>,
         output: Out<Operand>,
-        threshold: u32,
-        scale: f32,
+        dropout: Dropout,
     }
 }
 
@@ -26,8 +25,7 @@ shared_struct! {
         step: In<ListOf<Step>>,
         output_gradient: In<Operand>,
         table_gradient: Out<f32>,
-        threshold: u32,
-        scale: f32,
+        dropout: Dropout,
     }
 }
 
@@ -47,8 +45,7 @@ pub fn forward(op: Embed<Cuda>) -> Launch {
         step: op.step.into(),
         table: op.table.into(),
         output: op.output.into(),
-        threshold: op.dropout.threshold,
-        scale: op.dropout.scale,
+        dropout: op.dropout,
     };
     Launch::new(module(op.width), c"embed", blocks, THREADS, arguments)
 }
@@ -61,8 +58,7 @@ pub fn backward(cuda: &Cuda, op: EmbedBackward<Cuda>) -> Launch {
         step: op.step.into(),
         output_gradient: op.output_gradient.into(),
         table_gradient: op.table_gradient.into(),
-        threshold: op.dropout.threshold,
-        scale: op.dropout.scale,
+        dropout: op.dropout,
     };
     Launch::new(module(op.width), c"embed_backward", blocks, THREADS, arguments)
 }

@@ -80,8 +80,7 @@ impl<B: Backend> WordEncoder<B> {
         state: &mut WordEncoderState<B>,
         gradients: Option<&mut WordEncoderGradients<B>>,
     ) -> Result<()> {
-        let (words, dropout) =
-            (batch.word_sequences(), if gradients.is_some() { self.dropout } else { Dropout::new(0.0) });
+        let (words, dropout) = (batch.word_sequences(), if gradients.is_some() { self.dropout } else { Dropout::NONE });
         self.embedding.forward(backend, parameters, words.rows, (dropout, batch.step()), &mut state.embedded)?;
         self.lstm.forward(backend, &words, &state.embedded, &mut state.lstm, gradients.map(|own| &mut own.lstm))?;
         self.pooling.forward(backend, parameters, batch.clauses(), &state.lstm.output, &mut state.pooled)
