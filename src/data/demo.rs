@@ -6,7 +6,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::{Corpus, Document};
 
-const DOCUMENTS: usize = 550;
+const DOCUMENTS: usize = 1000;
 const CONDITIONAL_SHARE: f64 = 0.85;
 const SEED: u64 = 0;
 

@@ -1,0 +1,147 @@
+//! The command on the simulated GPU, whose settings and trace these tests use.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::{Desk, SMALL, number};
+
+const TRAIN: &str = "train conditional --data small.jsonl";
+
+fn traced() -> Desk {
+    Desk::new().with_small_corpus().with("WHEREFORE_SIM_TRACE", "trace.jsonl")
+}
+
+fn trace(desk: &Desk) -> Vec<Value> {
+    serde_json::Deserializer::from_slice(&desk.read("trace.jsonl")).into_iter().map(Result::unwrap).collect()
+}
+
+fn kernels(call: &Value) -> Vec<&str> {
+    call["kernels"].as_array().into_iter().flatten().map(|kernel| kernel["name"].as_str().unwrap()).collect()
+}
+
+#[test]
+#[ignore = "needs tools/simulate"]
+fn training_and_predicting_agree_with_the_cpu() {
+    let desk = Desk::new().with_small_corpus();
+    for context in ["concat", "bilstm", "attention"] {
+        let probabilities = |device: &str| {
+            let training =
+                desk.run(&format!("{TRAIN} {SMALL} --max-steps 4 --context {context} --out run --overwrite {device}"));
+            assert_eq!(training.errors.contains("device: wherefore simulator"), !device.contains("cpu"));
+            let predictions = desk.run(&format!("predict run small.jsonl {device}")).lines();
+            predictions
+                .iter()
+                .flat_map(|line| [&line["probability"], &line["clause_probabilities"][0]].map(number))
+                .collect::<Vec<_>>()
+        };
+        let expected = probabilities("--device cpu");
+        for (device, tolerance) in [("--device cuda --precision f32", 1e-5), ("", 2e-3)] {
+            let worst = probabilities(device).iter().zip(&expected).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max);
+            assert!(worst <= tolerance, "{context}, {device:?}: {worst}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs tools/simulate"]
+fn a_step_is_one_upload_and_one_replay_of_few_kernels() {
+    let desk = traced();
+    desk.run(&format!("bench --data small.jsonl {SMALL} --batches 3 --steps 9 --repeats 1"));
+    let trace = trace(&desk);
+    let steps: Vec<usize> = (0..trace.len()).filter(|&index| kernels(&trace[index]).contains(&"adam")).collect();
+    assert_eq!(steps.len(), 18);
+    for pair in steps[9..].windows(2) {
+        let calls: Vec<_> = trace[pair[0] + 1..=pair[1]].iter().map(|call| call["call"].as_str().unwrap()).collect();
+        assert_eq!(calls, ["cuEventQuery", "cuMemcpyHtoDAsync", "cuGraphLaunch"]);
+        assert!(kernels(&trace[pair[1]]).len() <= 20);
+    }
+}
+
+/// `tools/test` makes a spill an error, so this shows that there is none.
+#[test]
+#[ignore = "needs tools/simulate"]
+fn every_kernel_of_the_default_sizes_runs_on_each_architecture() {
+    for architecture in [80, 89, 90] {
+        let desk = traced().with("WHEREFORE_SIM_ARCH", architecture);
+        for variant in ["concat", "bilstm", "attention", "attention --precision f32"] {
+            desk.run(&format!(
+                "bench --data small.jsonl --batch-size 2 --batches 1 --steps 1 --repeats 1 --context {variant}"
+            ));
+        }
+        let trace = trace(&desk);
+        let launched: BTreeSet<&str> = trace.iter().flat_map(kernels).collect();
+        let expected = "adam embed embed_backward gemm head_attention head_classify head_concat head_mask head_mask_backward \
+                        lstm lstm_backward pack pool pool_backward sum_partials";
+        assert_eq!(launched, expected.split(' ').collect(), "sm_{architecture}");
+    }
+}
+
+#[test]
+#[ignore = "needs tools/simulate"]
+fn an_unusable_gpu_is_an_error_that_names_the_fix() {
+    let faults = [
+        ("WHEREFORE_SIM_ARCH", "75", "8.0 (Ampere) or later"),
+        ("WHEREFORE_SIM_DRIVER", "11080", "update the driver"),
+        ("WHEREFORE_SIM_DRIVER", "12040", "tools/install-nvrtc 12"),
+        ("WHEREFORE_NVRTC", "missing/libnvrtc.so.13", "tools/install-nvrtc 13"),
+    ];
+    for (name, value, fix) in faults {
+        let desk = Desk::new().with_small_corpus().with(name, value);
+        desk.refuses(&format!("{TRAIN} --out run"), &[fix, "--device cpu"]);
+        assert!(desk.refuses("doctor --json", &[fix]).json()["problem"].as_str().unwrap().contains(fix));
+        desk.run(&format!("{TRAIN} {SMALL} --max-steps 1 --out run --device cpu"));
+    }
+    let desk = Desk::new().with_small_corpus().with("WHEREFORE_SIM_MEMORY", 100_000);
+    desk.refuses(&format!("{TRAIN} --out run"), &["out of memory"]);
+}
+
+#[test]
+#[ignore = "needs tools/simulate"]
+fn with_no_gpu_auto_takes_the_cpu_and_says_so() {
+    let desk = Desk::new().with_small_corpus().with("WHEREFORE_SIM_DEVICES", 0);
+    assert!(desk.run(&format!("{TRAIN} {SMALL} --max-steps 1 --out run")).errors.contains("device: CPU"));
+    desk.refuses(&format!("{TRAIN} --out other --device cuda"), &["no GPU was found"]);
+    assert!(desk.run("doctor").output.contains("takes the CPU"));
+    assert!(Desk::new().run("doctor").output.contains("takes the GPU"));
+}
+
+#[test]
+#[ignore = "needs tools/simulate"]
+fn gradcheck_passes_in_both_precisions() {
+    for precision in ["f32", "bf16"] {
+        Desk::new().run(&format!("gradcheck --device cuda --context attention --precision {precision}"));
+    }
+}
+
+/// The faults are macros that break the real kernels as they compile.
+#[test]
+#[ignore = "needs tools/simulate"]
+fn a_fault_planted_in_the_kernels_is_caught_before_training() {
+    for (fault, cause) in
+        [("-D__syncthreads()=", "the GPU failed"), ("-Dfmaf(a,b,c)=((a)*(b))", "disagree with the CPU")]
+    {
+        let desk = Desk::new().with_small_corpus().with("WHEREFORE_NVRTC_FLAGS", fault);
+        desk.refuses(&format!("{TRAIN} {SMALL} --out run"), &[cause]);
+        assert!(!desk.path("run/config.json").exists());
+    }
+}
+
+#[test]
+#[ignore = "needs tools/simulate"]
+fn cubins_are_cached_and_damaged_ones_replaced() {
+    let desk = Desk::new().with_small_corpus().with("WHEREFORE_CACHE", "cache");
+    desk.run(&format!("{TRAIN} {SMALL} --max-steps 1 --out run"));
+    let expected = desk.run("predict run small.jsonl").output;
+    let cached = desk.path("cache/kernels").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let cubin = |file: &str| {
+        cached.into_iter().find(|path| path.file_name().unwrap().to_string_lossy().starts_with(file)).unwrap()
+    };
+    let path = cubin("pooling-");
+    let (whole, written) = (std::fs::read(&path).unwrap(), path.metadata().unwrap().modified().unwrap());
+    desk.run("predict run small.jsonl");
+    assert_eq!(path.metadata().unwrap().modified().unwrap(), written);
+    std::fs::write(&path, &whole[..whole.len() / 2]).unwrap();
+    assert_eq!(desk.run("predict run small.jsonl").output, expected);
+    assert!(std::fs::read(&path).unwrap() == whole);
+}
