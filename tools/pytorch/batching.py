@@ -6,7 +6,7 @@ the context clauses in order.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from schema import Config, Sample
+from schema import HeadConfig, Sample
 
 T = TypeVar("T")
 Positions = list[list[int]]
@@ -58,12 +58,7 @@ def arrange_padded(sequences: list[list[int]]) -> tuple[Layout, Positions]:
 
 
 @dataclass
-class Batch:
-    words: Layout
-    clause_count: int
-    word_real: Tensor
-    word_row: Tensor
-    """For each position of `words`, its clause's row in the table."""
+class HeadBatch:
     pair_real: Tensor
     """[sample, slot]"""
     context_real: Tensor
@@ -80,17 +75,40 @@ class Batch:
     label: Tensor
     label_without_context: Tensor
 
+    @property
+    def rows(self) -> int:
+        return self.pair_real.numel() + len(self.context_cell)
 
-def make_batch(
+
+@dataclass
+class Batch(HeadBatch):
+    words: Layout
+    clause_count: int
+    word_real: Tensor
+    word_row: Tensor
+    """For each position of `words`, its clause's row in the table."""
+
+
+def table_rows(samples: list[Sample], config: HeadConfig) -> list[list[int]]:
+    """For each sample, the rows of its causes, emotion and context."""
+    slots = config.cause_slots + 1
+    starts = accumulate((len(sample.context) for sample in samples), initial=len(samples) * slots)
+    return [
+        [i * slots + slot for slot in (*range(len(sample.causes)), slots - 1)]
+        + list(range(start, start + len(sample.context)))
+        for i, (sample, start) in enumerate(zip(samples, starts, strict=False))
+    ]
+
+
+def make_head_batch(
     samples: list[Sample],
-    config: Config,
-    arrange_words: Arrange = arrange_padded,
+    config: HeadConfig,
     arrange_documents: Arrange = arrange_padded,
-    *,
     context_rows: int = 0,
     context_width: int = 0,
+    *,
     dtype: torch.dtype = torch.float32,
-) -> Batch:
+) -> HeadBatch:
     """`context_rows` and `context_width` pad the context, so that different batches can have the same shapes."""
     slots = config.cause_slots + 1
     counts = [len(sample.context) for sample in samples]
@@ -99,22 +117,8 @@ def make_batch(
     if max(counts) > width or any(len(sample.causes) >= slots for sample in samples):
         raise ValueError("a sample has more causes or context clauses than the model has slots")
 
-    pair_rows = [
-        [i * slots + slot for slot in (*range(len(sample.causes)), slots - 1)] for i, sample in enumerate(samples)
-    ]
-    starts = accumulate(counts, initial=len(samples) * slots)
-    rows = [
-        [*pair, *range(start, start + count)] for pair, start, count in zip(pair_rows, starts, counts, strict=False)
-    ]
-    clause_row = [row for document in rows for row in document]
-
-    clauses = [clause for sample in samples for clause in (*sample.causes, sample.emotion, *sample.context)]
-    words, word_positions = arrange_words(clauses)
-    real_words = torch.tensor([position for clause in word_positions for position in clause])
-    # Padding has no weight in any row; spreading it keeps a GPU's atomic additions from queueing on one.
-    word_row = torch.arange(len(words.items)) % (len(samples) * slots)
-    word_row[real_words] = torch.tensor([row for row, clause in zip(clause_row, clauses, strict=True) for _ in clause])
-
+    rows = table_rows(samples, config)
+    pair_rows = [document[: len(sample.causes) + 1] for document, sample in zip(rows, samples, strict=True)]
     real_slots = torch.tensor([row for pair in pair_rows for row in pair])
     documents, pair_position = None, torch.zeros(len(samples) * slots, dtype=torch.long)
     if config.context == "bilstm":
@@ -128,11 +132,7 @@ def make_batch(
         return torch.tensor(values + [0] * (context_rows - len(values)), dtype=kind)
 
     supervised = sum(bool(sample.conditions) for sample in samples)
-    return Batch(
-        words=words,
-        clause_count=len(clauses),
-        word_real=torch.zeros(len(words.items), dtype=torch.bool).index_fill_(0, real_words, True),
-        word_row=word_row,
+    return HeadBatch(
         pair_real=torch.zeros(len(samples) * slots, dtype=torch.bool).index_fill_(0, real_slots, True).view(-1, slots),
         context_real=torch.arange(width) < torch.tensor(counts)[:, None],
         context_cell=per_context_clause(lambda i, j: i * width + j, torch.long),
@@ -145,13 +145,30 @@ def make_batch(
     )
 
 
+def make_batch(
+    samples: list[Sample], config: HeadConfig, head: HeadBatch | None = None, arrange_words: Arrange = arrange_padded
+) -> Batch:
+    head = head or make_head_batch(samples, config)
+    clause_row = [row for document in table_rows(samples, config) for row in document]
+    clauses = [clause for sample in samples for clause in sample.sequences]
+    words, word_positions = arrange_words(clauses)
+    real_words = torch.tensor([position for clause in word_positions for position in clause])
+    # Padding has no weight in any row; spreading it keeps a GPU's atomic additions from queueing on one.
+    word_row = torch.arange(len(words.items)) % head.pair_real.numel()
+    word_row[real_words] = torch.tensor([row for row, clause in zip(clause_row, clauses, strict=True) for _ in clause])
+    word_real = torch.zeros(len(words.items), dtype=torch.bool).index_fill_(0, real_words, True)
+    return Batch(**vars(head), words=words, clause_count=len(clauses), word_real=word_real, word_row=word_row)
+
+
 def map_tensors(value: T, change: Callable[[Tensor], Tensor]) -> T:
     """Copies a batch, applying `change` to every tensor that belongs on the device, in a fixed order."""
 
     def visit(item: Any) -> Any:
         if isinstance(item, Tensor):
             return change(item)
-        if isinstance(item, Batch | Layout):
+        if isinstance(item, list):
+            return [visit(each) for each in item]
+        if is_dataclass(item) and not isinstance(item, type):
             return replace(item, **{f.name: visit(getattr(item, f.name)) for f in fields(item) if not f.metadata})
         return item
 

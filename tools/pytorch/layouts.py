@@ -6,7 +6,7 @@ step. Rectangular buckets reach oneDNN and cuDNN's persistent kernel; ragged one
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate, groupby, pairwise, zip_longest
 from typing import Any
@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from batching import Batch, Layout, Positions
+from batching import ON_HOST, Batch, Layout, Positions
 from reference import Model
 
 WEIGHTS = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
@@ -126,9 +126,9 @@ def call_concurrently(calls: list[Call]) -> list[Tensor]:
 class BucketLayout(Layout):
     """Time-major buckets: the exact ones, then the padded ones."""
 
-    exact: list[tuple[int, Tensor | int]]
+    exact: list[tuple[int, Tensor | int]] = field(metadata=ON_HOST)
     """Each bucket's rows and steps."""
-    padded: list[tuple[int, Tensor | int]]
+    padded: list[tuple[int, Tensor | int]] = field(metadata=ON_HOST)
     reversal: Tensor
     """Reverses each sequence within the padded buckets' rows."""
     execution: Execution
@@ -239,7 +239,7 @@ class TunedModel(Model):
         else:
             words = words * uncompiled_dropout_mask(words, self.dropout.p)
         states = batch.words.run(self.word_lstm, words).float()
-        rows = batch.pair_real.numel() + len(batch.context_cell)
+        rows = batch.rows
         scores = (states @ self.word_attention.weight[0]).masked_fill(~batch.word_real, -torch.inf)
         highest = scores.new_full((rows,), torch.finfo(scores.dtype).min)
         highest.scatter_reduce_(0, batch.word_row, scores.detach(), "amax")

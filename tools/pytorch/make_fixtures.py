@@ -12,8 +12,8 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from batching import make_batch
-from reference import Model, loss_of
+from batching import make_batch, make_head_batch
+from reference import Model, loss_of, trainable
 from schema import CONTEXTS, Config, Objective, Sample, Workload
 
 STEPS = 10
@@ -94,25 +94,24 @@ def compute(name: str, workload: Workload) -> dict[str, Tensor]:
             values = [generator.randint(-4096, 4096) / 4096 for _ in range(parameter.numel())]
             parameter.copy_(torch.tensor(values).view_as(parameter))
     tensors = {f"initial.{key}": value.clone() for key, value in model.state_dict().items()}
-    batches = [make_batch(samples, workload.config, dtype=torch.float64) for samples in workload.batches]
-    trainable = model.trainable()
+    config = workload.config
+    batches = [
+        make_batch(each, config, make_head_batch(each, config, dtype=torch.float64)) for each in workload.batches
+    ]
+    parameters = trainable(model)
 
     output = model(batches[0])
-    gradients = torch.autograd.grad(loss_of(output, batches[0], workload.objective), list(trainable.values()))
-    tensors |= {f"gradient.{key}": gradient for key, gradient in zip(trainable, gradients, strict=True)}
-    tensors["probability"] = output.final[:, 1].exp()
-    if output.without_context is not None:
-        tensors["probability_without_context"] = output.without_context[:, 1].exp()
-    if output.mask_logits is not None:
-        tensors["clause_probabilities"] = output.mask_logits.sigmoid()
+    gradients = torch.autograd.grad(loss_of(output, batches[0], workload.objective), list(parameters.values()))
+    tensors |= {f"gradient.{key}": gradient for key, gradient in zip(parameters, gradients, strict=True)}
+    tensors |= output.probabilities()
 
-    optimizer = torch.optim.Adam(trainable.values(), lr=workload.learning_rate)
+    optimizer = torch.optim.Adam(parameters.values(), lr=workload.learning_rate)
     losses = []
     for step in range(STEPS):
         batch = batches[step % len(batches)]
         loss = loss_of(model(batch), batch, workload.objective)
         optimizer.zero_grad()
-        (loss + workload.l2 * sum(parameter.square().sum() for parameter in trainable.values())).backward()
+        (loss + workload.l2 * sum(parameter.square().sum() for parameter in parameters.values())).backward()
         optimizer.step()
         losses.append(loss)
     tensors["losses"] = torch.stack(losses)

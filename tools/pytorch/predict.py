@@ -28,8 +28,8 @@ def open_run(folder: Path) -> tuple[Model, dict[str, int]]:
     model = Model(Config(**saved["model"])).eval()
     model.load_state_dict(load_file(folder / "model.safetensors"), strict=True)
     words = (folder / "vocab.txt").read_text(encoding="utf-8").removesuffix("\n").split("\n")
-    if len(words) != model.config.vocabulary_size:
-        raise ValueError(f"vocab.txt has {len(words)} words, but the model has {model.config.vocabulary_size}")
+    if len(words) != model.embedding.num_embeddings:
+        raise ValueError(f"vocab.txt has {len(words)} words, but the model has {model.embedding.num_embeddings}")
     return model, {word: row for row, word in enumerate(words)}
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from batching import Batch
-from schema import CONTEXTS, Config, Objective
+from batching import Batch, HeadBatch
+from schema import CONTEXTS, Config, HeadConfig, Objective
 
 MASK_LOSS_DIVISOR = 75
 
@@ -24,20 +24,30 @@ class Output:
     without_context: Tensor | None
     mask_logits: Tensor | None
 
+    def probabilities(self) -> dict[str, Tensor]:
+        """Under the names that fixtures and predictions use."""
+        found = {"probability": self.final[:, 1].exp()}
+        if self.without_context is not None:
+            found["probability_without_context"] = self.without_context[:, 1].exp()
+        if self.mask_logits is not None:
+            found["clause_probabilities"] = self.mask_logits.sigmoid()
+        return found
 
-class Model(nn.Module):
-    def __init__(self, config: Config) -> None:
+
+class Head(nn.Module):
+    """What follows the clause encoder. A subclass adds its encoder's tensors, then calls `add_head`."""
+
+    def __init__(self, config: HeadConfig) -> None:
         super().__init__()
         if config.context not in CONTEXTS:
             raise ValueError(f"unknown context {config.context!r}")
         self.config = config
+        self.dropout = nn.Dropout(config.dropout)
+
+    def add_head(self) -> None:
+        config = self.config
         size = 2 * config.hidden_size
         pair_size = (config.cause_slots + 1) * size
-        self.embedding = nn.Embedding(config.vocabulary_size, config.embedding_size)
-        self.embedding.weight.requires_grad_(not config.frozen_embedding)
-        self.dropout = nn.Dropout(config.dropout)
-        self.word_lstm = nn.LSTM(config.embedding_size, config.hidden_size, bidirectional=True)
-        self.word_attention = nn.Linear(size, 1, bias=False)
         if config.mask:
             self.mask = nn.Linear(size, 1)
         if config.context == "bilstm":
@@ -46,23 +56,7 @@ class Model(nn.Module):
         if config.aggregate:
             self.without_context = nn.Linear(pair_size, 2)
 
-    def trainable(self) -> dict[str, nn.Parameter]:
-        return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
-
-    def forward(self, batch: Batch) -> Output:
-        return self.head(self.encode(batch), batch)
-
-    def encode(self, batch: Batch) -> Tensor:
-        """The table of clause vectors, from words in a `PaddedLayout`."""
-        by_clause = (batch.clause_count, -1)
-        words = self.dropout(self.embedding(batch.words.items))
-        states = batch.words.run(self.word_lstm, words).unflatten(0, by_clause)
-        scores = self.word_attention(states).squeeze(2).masked_fill(~batch.word_real.view(by_clause), -torch.inf)
-        clauses = torch.bmm(scores.softmax(1).unsqueeze(1), states).squeeze(1)
-        table: Tensor = clauses.new_zeros(batch.pair_real.numel() + len(batch.context_cell), clauses.shape[1])
-        return table.index_copy(0, batch.word_row.view(by_clause)[:, 0], clauses)
-
-    def head(self, table: Tensor, batch: Batch) -> Output:
+    def head(self, table: Tensor, batch: HeadBatch) -> Output:
         pair, context = table.split([batch.pair_real.numel(), len(batch.context_cell)])
         mask_logits = None
         if self.config.mask:
@@ -91,7 +85,7 @@ class Model(nn.Module):
         final = torch.logaddexp(without_context[:, 1:] + without_context, without_context[:, :1] + with_context)
         return Output(final, with_context, without_context, mask_logits)
 
-    def attend(self, pair: Tensor, context: Tensor, batch: Batch) -> Tensor:
+    def attend(self, pair: Tensor, context: Tensor, batch: HeadBatch) -> Tensor:
         samples, slots = batch.pair_real.shape
         heads = self.config.heads
         queries = pair.view(samples, slots, heads, -1).transpose(1, 2)
@@ -103,7 +97,34 @@ class Model(nn.Module):
         return attended.transpose(1, 2) * batch.pair_real[:, :, None, None]
 
 
-def loss_of(output: Output, batch: Batch, objective: Objective) -> Tensor:
+class Model(Head):
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.embedding = nn.Embedding(config.vocabulary_size, config.embedding_size)
+        self.embedding.weight.requires_grad_(not config.frozen_embedding)
+        self.word_lstm = nn.LSTM(config.embedding_size, config.hidden_size, bidirectional=True)
+        self.word_attention = nn.Linear(2 * config.hidden_size, 1, bias=False)
+        self.add_head()
+
+    def forward(self, batch: Batch) -> Output:
+        return self.head(self.encode(batch), batch)
+
+    def encode(self, batch: Batch) -> Tensor:
+        """The table of clause vectors, from words in a `PaddedLayout`."""
+        by_clause = (batch.clause_count, -1)
+        words = self.dropout(self.embedding(batch.words.items))
+        states = batch.words.run(self.word_lstm, words).unflatten(0, by_clause)
+        scores = self.word_attention(states).squeeze(2).masked_fill(~batch.word_real.view(by_clause), -torch.inf)
+        clauses = torch.bmm(scores.softmax(1).unsqueeze(1), states).squeeze(1)
+        table: Tensor = clauses.new_zeros(batch.rows, clauses.shape[1])
+        return table.index_copy(0, batch.word_row.view(by_clause)[:, 0], clauses)
+
+
+def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+
+
+def loss_of(output: Output, batch: HeadBatch, objective: Objective) -> Tensor:
     """The loss without its L2 term."""
     labels = functional.nll_loss(output.final, batch.label)
     if objective.without_context_loss and output.without_context is not None:

@@ -1,5 +1,6 @@
 """The JSON objects that the engine and these tools exchange."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -7,23 +8,34 @@ CONTEXTS = ("attention", "bilstm", "concat")
 
 
 @dataclass(frozen=True)
-class Config:
+class HeadConfig:
+    """What the conditional model's variants have whatever their encoder."""
+
     context: str
     mask: bool
     aggregate: bool
-    vocabulary_size: int
-    embedding_size: int
     hidden_size: int
     heads: int
     cause_slots: int
     context_slots: int
     dropout: float
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> Self:
+        """Leaves out the engine's own description of a pretrained encoder."""
+        return cls(**{key: item for key, item in value.items() if key != "encoder"})
+
+
+@dataclass(frozen=True)
+class Config(HeadConfig):
+    vocabulary_size: int
+    embedding_size: int
     frozen_embedding: bool
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Clauses as word ids. `conditions` indexes `context`; when empty, the sample has no mask loss."""
+    """Clauses as word or token ids. `conditions` indexes `context`; when empty, the sample has no mask loss."""
 
     causes: list[list[int]]
     emotion: list[int]
@@ -31,6 +43,22 @@ class Sample:
     conditions: list[int]
     label: bool
     conditional: bool
+
+    @property
+    def sequences(self) -> list[list[int]]:
+        return [*self.causes, self.emotion, *self.context]
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A sample of the direction task."""
+
+    ids: list[int]
+    label: bool
+
+    @property
+    def sequences(self) -> list[list[int]]:
+        return [self.ids]
 
 
 @dataclass(frozen=True)
@@ -59,4 +87,45 @@ class Workload:
             value["learning_rate"],
             value["l2"],
             [[Sample(**sample) for sample in batch] for batch in value["batches"]],
+        )
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    kind: str
+    """`lamb` or `adamw`."""
+    learning_rate: float
+    weight_decay: float
+    steps: int
+
+    def rate(self, step: int) -> float:
+        """Steps count from 1."""
+        warm_up = math.ceil(self.steps / 10)
+        if step <= warm_up:
+            return self.learning_rate * step / warm_up
+        return self.learning_rate * (self.steps - step + 1) / (self.steps - warm_up + 1)
+
+
+@dataclass(frozen=True)
+class FineTuning:
+    """A model with a pretrained encoder, how it is trained and on what."""
+
+    encoder: dict[str, Any]
+    """The checkpoint's config.json."""
+    config: HeadConfig | None
+    """None for the direction task."""
+    objective: Objective
+    optimizer: Optimizer
+    batches: list[list[Any]]
+    """Of `Sample`, or of `Relation` for the direction task."""
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> Self:
+        conditional = value["task"] == "conditional"
+        return cls(
+            value["encoder"],
+            HeadConfig.from_json(value["config"]) if conditional else None,
+            Objective(**value["objective"]) if conditional else Objective(),
+            Optimizer(**value["optimizer"]),
+            [[(Sample if conditional else Relation)(**sample) for sample in batch] for batch in value["batches"]],
         )

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from arrangements import PACKED, Arrangement
-from batching import Arrange, Batch, Layout, Positions, make_batch, map_tensors
+from batching import Arrange, Batch, Layout, Positions, make_batch, make_head_batch, map_tensors
 from layouts import Bucket, Execution, TunedModel, arrange_in_buckets, envelope, rectangles, round_up, side_stream
-from reference import Model, loss_of
+from reference import Model, loss_of, trainable
 from schema import Workload
 
 # fp16 gradients underflow without a loss scale. A fixed one spares PyTorch a GradScaler's checks.
@@ -49,7 +49,10 @@ def prepare(arrangement: Arrangement, workload: Workload) -> list[Batch]:
     contexts = [[len(s.context) for s in samples] for samples in batches]
     arrangers = arranger(arrangement, clauses), arranger(arrangement, documents)
     rows, width = (max(map(sum, contexts)), max(map(max, contexts))) if arrangement.graph else (0, 0)
-    return [make_batch(samples, config, *arrangers, context_rows=rows, context_width=width) for samples in batches]
+    return [
+        make_batch(each, config, make_head_batch(each, config, arrangers[1], rows, width), arrangers[0])
+        for each in batches
+    ]
 
 
 class Staged:
@@ -88,7 +91,7 @@ class Trainer:
         # Scaling the loss, the decay and epsilon alike leaves Adam's update unchanged, with no pass to unscale.
         self.scale = FP16_LOSS_SCALE if arrangement.precision == "fp16" else 1.0
         self.optimizer = torch.optim.Adam(
-            self.model.trainable().values(),
+            trainable(self.model).values(),
             lr=workload.learning_rate,
             eps=1e-8 * self.scale,
             weight_decay=2 * workload.l2 * self.scale,
@@ -111,8 +114,8 @@ class Trainer:
 
     def gradients(self) -> dict[str, Tensor]:
         """The last step's, without the L2 term."""
-        trainable = self.model.trainable().items()
-        return {name: tensor.grad.cpu() / self.scale for name, tensor in trainable if tensor.grad is not None}
+        tensors = trainable(self.model).items()
+        return {name: tensor.grad.cpu() / self.scale for name, tensor in tensors if tensor.grad is not None}
 
     def start(self, dropout: float) -> Callable[[int], Tensor]:
         """Resets the weights. Returns a function that uploads batch i, trains on it and gives its loss."""

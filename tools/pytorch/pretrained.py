@@ -1,0 +1,119 @@
+"""The models with a pretrained encoder, made of transformers' own classes and run on padded batches.
+
+Nothing here derives from the engine, which is tested against it.
+"""
+
+import re
+from dataclasses import dataclass
+from itertools import cycle
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
+from transformers.models.bert.modeling_bert import BertLayer
+
+from batching import make_head_batch
+from reference import Output
+from schema import HeadConfig, Objective
+from tasks import Clauses, Part, ProjectedHead, make_part
+
+TASK_LAYER_SETTINGS = (
+    "hidden_size",
+    "num_attention_heads",
+    "intermediate_size",
+    "hidden_act",
+    "layer_norm_eps",
+    "hidden_dropout_prob",
+    "attention_probs_dropout_prob",
+)
+CHINESE = "[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af]"
+
+
+@dataclass
+class Padded:
+    ids: Tensor
+    real: Tensor
+
+
+def pad(sequences: list[list[int]]) -> Padded:
+    ids = pad_sequence([torch.tensor(sequence) for sequence in sequences], batch_first=True)
+    return Padded(ids, torch.arange(ids.shape[1]) < torch.tensor([len(sequence) for sequence in sequences])[:, None])
+
+
+def padded_part(
+    samples: list[Any],
+    whole: list[Any],
+    config: HeadConfig | None,
+    objective: Objective,
+    dtype: torch.dtype = torch.float32,
+) -> Part[Padded]:
+    tokens = pad([sequence for sample in samples for sequence in sample.sequences])
+    head = make_head_batch(samples, config, dtype=dtype) if config else None
+    return make_part(tokens, samples, whole, config, head, objective)
+
+
+def clause_ids(tokenizer: Any, text: str, positions: int) -> list[int]:
+    """With [CLS] and [SEP], cut to the encoder's number of positions."""
+    text = re.sub(rf"(?<={CHINESE})\s+|\s+(?={CHINESE})", "", text)
+    ids: list[int] = tokenizer(text, truncation=True, max_length=positions)["input_ids"]
+    return ids
+
+
+class ConditionalModel(ProjectedHead):
+    def __init__(self, config: HeadConfig, shape: Any) -> None:
+        super().__init__(config, shape.hidden_size)
+        self.encoder = AutoModel.from_config(shape, add_pooling_layer=False, dtype=torch.float32)
+        settings = {name: getattr(shape, name) for name in TASK_LAYER_SETTINGS}
+        self.task_layer = BertLayer(AutoConfig.for_model("bert", **settings, attn_implementation="sdpa"))
+
+    def forward(self, tokens: Padded, clauses: Clauses) -> Output:
+        hidden = self.encoder(input_ids=tokens.ids, attention_mask=tokens.real).last_hidden_state
+        return self.judge(self.task_layer(hidden, tokens.real[:, None, None, :])[:, 0], clauses)
+
+
+def make_model(encoder: dict[str, Any], config: HeadConfig | None) -> Any:
+    """With arbitrary weights. `encoder` is a checkpoint's config.json; without `config`, the task is direction."""
+    shape = AutoConfig.for_model(**encoder)
+    if config:
+        return ConditionalModel(config, shape)
+    shape.num_labels = 2
+    return AutoModelForSequenceClassification.from_config(shape, dtype=torch.float32)
+
+
+def output_of(model: Any, part: Part[Padded]) -> Output | Tensor:
+    if isinstance(part.targets, Clauses):
+        output: Output = model(part.tokens, part.targets)
+        return output
+    logits: Tensor = model(input_ids=part.tokens.ids, attention_mask=part.tokens.real).logits
+    return logits
+
+
+def encoder_of(model: Any) -> Any:
+    return model.encoder if isinstance(model, ConditionalModel) else model.base_model
+
+
+def set_dropout(model: nn.Module, enabled: bool) -> None:
+    model.train(enabled)
+    # cuDNN gives an LSTM a backward pass only in training mode.
+    for module in model.modules():
+        if isinstance(module, nn.LSTM):
+            module.train()
+
+
+def freeze(encoder: Any, count: int) -> None:
+    """Fixes the embeddings and what only the lowest `count` layers use, and lets no gradient into those layers."""
+    encoder.embeddings.requires_grad_(False)
+    if encoder.config.model_type == "albert":
+        encoder.encoder.embedding_hidden_mapping_in.requires_grad_(False)
+        groups = encoder.encoder.albert_layer_groups
+    else:
+        groups = encoder.encoder.layer
+    layers = range(encoder.config.num_hidden_layers)
+    trained = {layer * len(groups) // len(layers) for layer in layers[count:]}
+    # ALBERT calls one module for several layers, so the hook counts its calls.
+    calls = cycle(layers)
+    for index, group in enumerate(groups):
+        group.requires_grad_(index in trained)
+        group.register_forward_hook(lambda _group, _inputs, output: output.detach() if next(calls) < count else output)
