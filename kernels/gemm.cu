@@ -4,9 +4,9 @@
 // Its warps form a WARPS_M x WARPS_N grid. bf16 runs on the tensor cores; f32 keeps the same sums in the same lanes and
 // uses plain multiply-adds, since TF32 would not be f32.
 //
-// One size comes from the batch. For a layer's input or output it is the rows. For a weight's gradient (SPLIT_DEPTH) it
+// One size comes from the batch. For a layer's input or output it is the rows. For a weight's gradient it
 // is the depth, which is cut into gridDim.y parts, each with an f32 result of its own.
-#include "tiles.cuh"
+#include "epilogue.cuh"
 
 constexpr int THREADS = WARPS_M * WARPS_N * WARP;
 constexpr int SLICE = 8 * CHUNK;
@@ -85,48 +85,15 @@ DEVICE void multiply(Sums& sums, const Stage& stage, int row, int column, int de
 #endif
 }
 
-// Calls `visit(row, column, pair)` for each pair of neighbours that this lane holds.
-template <class Visit>
-DEVICE void for_each_pair(const Sums& sums, Visit visit) {
-    UNROLL for (int m = 0; m < SUMS_M; ++m)
-        UNROLL for (int half = 0; half < 2; ++half)
-            UNROLL for (int n = 0; n < SUMS_N; ++n) {
-                float pair[2] = {sums[m][n][2 * half], sums[m][n][2 * half + 1]};
-                visit(16 * m + 8 * half + fragment_group(), 8 * n + 2 * fragment_member(), pair);
-            }
-}
-
-// Writes a warp's sums, of which `rows` x `columns` lie inside the matrix. Four lanes' f32 pairs fill a 32-byte sector;
-// bf16 pairs would fill half of one, so they are regrouped in shared memory.
-template <class Output>
-DEVICE void write(const Sums& sums, Output* to, unsigned stride, int rows, int columns, void* shared) {
-    if constexpr (sizeof(Output) == sizeof(float)) {
-        for_each_pair(sums, [&](int row, int column, const float(&pair)[2]) {
-            if (row < rows && column < columns) store(to + size_t(row) * stride + column, pair);
-        });
-    } else {
-        using Staging = Output[WARP_M][(SUMS_N | 1) * 8];
-        static_assert(WARPS_M * WARPS_N * sizeof(Staging) <= SHARED_BYTES);
-        Staging& staging = static_cast<Staging*>(shared)[warp_index()];
-        __syncthreads();
-        for_each_pair(sums, [&](int row, int column, const float(&pair)[2]) { store(&staging[row][column], pair); });
-        __syncwarp();
-        UNROLL for (int first = 0; first < WARP_M * SUMS_N; first += WARP) {
-            int row = (first + lane_index()) / SUMS_N, column = (first + lane_index()) % SUMS_N * 8;
-            if (row < min(rows, WARP_M) && column < columns) store(to + size_t(row) * stride + column, load<8>(&staging[row][column]));
-        }
-    }
-}
-
 extern "C" __global__ void __launch_bounds__(THREADS, 2) gemm(const GemmArguments args) {
     extern __shared__ __align__(16) Stage stages[];
-    int counted = args.counted->len, rows = SPLIT_DEPTH ? args.rows : counted, columns = args.columns;
+    int counted = args.counted->len, rows = GRADIENT ? args.rows : counted, columns = args.columns;
     // Neighbouring blocks share their rows of A, the large operand, while those are in the L2 cache.
     int tiles_across = ceil_div(columns, TILE_N);
     int first_row = blockIdx.x / tiles_across * TILE_M, first_column = blockIdx.x % tiles_across * TILE_N;
     if (first_row >= rows) return;
-    int share = SPLIT_DEPTH ? round_up(ceil_div(counted, gridDim.y), SLICE) : args.depth;
-    int depth = blockIdx.y * share, depth_end = SPLIT_DEPTH ? min(counted, depth + share) : share;
+    int share = GRADIENT ? round_up(ceil_div(counted, gridDim.y), SLICE) : args.depth;
+    int depth = blockIdx.y * share, depth_end = GRADIENT ? min(counted, depth + share) : share;
     const operand *a = args.a + blockIdx.z * rows, *b = args.b + blockIdx.z * columns;
 
     auto fetch = [&](int stage, int from) {
@@ -140,12 +107,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) gemm(const GemmArgument
 
     int row = warp_index() / WARPS_N * WARP_M, column = warp_index() % WARPS_N * WARP_N;
     bool inside = first_row + row < rows && first_column + column < columns;
-    Sums sums = {};
+    Sums sums;
+    UNROLL for (int m = 0; m < SUMS_M; ++m) start_sums(sums[m], args, first_column + column);
+    BiasSums<THREADS> bias(args, threadIdx.x, first_row, first_column);
     for (int stage = 0; depth < depth_end; depth += SLICE, stage = stage + 1 == STAGES ? 0 : stage + 1) {
         wait_for_copies<STAGES - 2>();
         // This also shows that every warp has finished with the stage that is refilled next.
         __syncthreads();
         fetch(stage ? stage - 1 : STAGES - 1, depth + (STAGES - 1) * SLICE);
+        if (GRADIENT) bias.add(SLICE, [&](int row, int k) { return &stages[stage].a.at(row, k); });
         if (!inside) continue;
         if (BF16 && depth + SLICE <= depth_end) {
             UNROLL for (int k = 0; k < SLICE; k += 16) multiply(sums, stages[stage], row, column, k);
@@ -155,7 +125,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) gemm(const GemmArgument
     }
 
     row += first_row, column += first_column;
-    size_t corner = (size_t(blockIdx.y * gridDim.z + blockIdx.z) * rows + row) * columns + column;
-    if (SPLIT_DEPTH) write(sums, args.partials + corner, columns, rows - row, columns - column, stages);
-    else write(sums, args.c + corner, columns, rows - row, columns - column, stages);
+    if (GRADIENT) {
+        int part = blockIdx.y * gridDim.z + blockIdx.z;
+        UNROLL for (int m = 0; m < SUMS_M; ++m) write_gradient<SUMS_N>(sums[m], args, part, row + 16 * m, column);
+        bias.write(args, part, first_row);
+    } else {
+        static_assert(WARPS_M * WARPS_N * sizeof(Staging<SUMS_N>) <= SHARED_BYTES);
+        auto& staging = reinterpret_cast<Staging<SUMS_N>*>(stages)[warp_index()];
+        __syncthreads();
+        UNROLL for (int m = 0; m < SUMS_M; ++m) write_operands(sums[m], staging, args, row + 16 * m, column, rows);
+    }
 }

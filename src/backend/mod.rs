@@ -8,6 +8,7 @@ pub mod cuda;
 mod device;
 mod head;
 mod lists;
+mod matmul;
 pub mod ops;
 mod real;
 pub mod records;

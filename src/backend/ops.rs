@@ -1,6 +1,7 @@
 //! What each operation takes and computes. Matrices are dense and row-major, with a row for each word or clause.
 
 pub use super::head::{Context, Head, HeadShape, HeadStage, HeadTraining};
+pub use super::matmul::{Destination, Matmul, Pass, Then, Weight, WeightGradient, WeightShape};
 pub use super::records::Dropout;
 use super::records::{Span, Step, Target, Word};
 use super::{Backend, List};
@@ -65,52 +66,6 @@ pub struct EmbedBackward<'a, B: Backend> {
     pub dropout: Dropout,
     pub output_gradient: &'a B::Operands,
     pub table_gradient: At<&'a mut B::Values>,
-}
-
-/// A weight matrix: `groups` blocks of `outputs` rows by `inputs` columns. Both are multiples of 8.
-#[derive(Clone, Copy, Debug)]
-pub struct WeightShape {
-    pub outputs: usize,
-    pub inputs: usize,
-    pub groups: usize,
-}
-
-/// Which way rows pass through a weight matrix W.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Pass {
-    /// Y = X·Wᵀ, from its inputs to its outputs.
-    Forward,
-    /// dX = dY·W, from its outputs to its inputs.
-    Backward,
-}
-
-/// Multiplies a matrix, with a row for each item of `rows`, by a weight matrix of one group.
-pub struct Matmul<'a, B: Backend> {
-    pub rows: List<'a, B, u32>,
-    pub pass: Pass,
-    pub shape: WeightShape,
-    pub weight: At<&'a B::Operands>,
-    pub input: &'a B::Operands,
-    pub output: &'a mut B::Operands,
-}
-
-impl<B: Backend> Matmul<'_, B> {
-    /// The widths of the input and the output.
-    pub(super) fn widths(&self) -> (usize, usize) {
-        match self.pass {
-            Pass::Forward => (self.shape.inputs, self.shape.outputs),
-            Pass::Backward => (self.shape.outputs, self.shape.inputs),
-        }
-    }
-}
-
-/// dW = dYᵀ·X for each group. A row of dY, and of X, holds the groups side by side.
-pub struct WeightGradient<'a, B: Backend> {
-    pub rows: List<'a, B, u32>,
-    pub shape: WeightShape,
-    pub input: &'a B::Operands,
-    pub output_gradient: &'a B::Operands,
-    pub partials: &'a mut Partials<B>,
 }
 
 /// The widths of one direction's share of a row in a BiLSTM's matrices.

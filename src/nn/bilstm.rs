@@ -6,7 +6,8 @@
 use super::{Layout, Tensor};
 use crate::Result;
 use crate::backend::ops::{
-    At, Lstm, LstmBackward, LstmHistory, LstmShape, Matmul, Pack, Partials, Pass, WeightGradient, WeightShape, padded,
+    At, Destination, Lstm, LstmBackward, LstmHistory, LstmShape, Matmul, Pack, Partials, Pass, Weight, WeightGradient,
+    WeightShape, padded,
 };
 use crate::backend::records::{NOWHERE, Span, Target};
 use crate::backend::{Backend, List};
@@ -139,7 +140,7 @@ impl<B: Backend> BiLstm<B> {
         &self,
         backend: &B,
         rows: List<B, u32>,
-        pass: Pass,
+        pass: Pass<B>,
         input: &B::Operands,
         output: &mut B::Operands,
     ) -> Result<()> {
@@ -147,7 +148,7 @@ impl<B: Backend> BiLstm<B> {
             rows,
             pass,
             shape: self.input_shape(),
-            weight: At { buffer: &self.packed, start: 0 },
+            weight: Weight::Operands(At { buffer: &self.packed, start: 0 }),
             input,
             output,
         })
@@ -195,7 +196,7 @@ impl<B: Backend> BiLstm<B> {
         BiLstmState { gates, output }: &mut BiLstmState<B>,
         gradients: Option<&mut BiLstmGradients<B>>,
     ) -> Result<()> {
-        self.through_input_weights(backend, sequences.rows, Pass::Forward, input, gates)?;
+        self.through_input_weights(backend, sequences.rows, Pass::FORWARD, input, gates)?;
         let history = gradients.map(|gradients| &mut gradients.history);
         backend.lstm(Lstm {
             sequences: sequences.spans,
@@ -227,9 +228,10 @@ impl<B: Backend> BiLstm<B> {
         })?;
         let weights = [(self.input_shape(), input), (self.recurrent_shape(), &history.states)];
         for ((shape, input), partials) in weights.into_iter().zip(partials) {
-            backend.weight_gradient(WeightGradient { rows, shape, input, output_gradient: gates, partials })?;
+            let destination = Destination::Partials(partials);
+            backend.weight_gradient(WeightGradient { rows, shape, input, output_gradient: gates, destination })?;
         }
         input_gradient
-            .map_or(Ok(()), |gradient| self.through_input_weights(backend, rows, Pass::Backward, gates, gradient))
+            .map_or(Ok(()), |gradient| self.through_input_weights(backend, rows, Pass::BACKWARD, gates, gradient))
     }
 }

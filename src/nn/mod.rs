@@ -8,6 +8,7 @@ mod embedding;
 mod encoder_config;
 pub mod gradcheck;
 mod head;
+mod linear;
 mod parameters;
 mod pooling;
 
@@ -15,5 +16,6 @@ pub use bilstm::{BiLstm, BiLstmGradients, BiLstmState, Sequences, longest_first}
 pub use embedding::{Embedding, Occurrences, WordSorter};
 pub use encoder_config::{EncoderConfig, Family};
 pub use head::{Head, HeadGradients, HeadInput, HeadLabels, HeadState};
-pub use parameters::{Layout, Tensor};
+pub use linear::Linear;
+pub use parameters::{Layout, Parameters, Tensor};
 pub use pooling::{Pooling, PoolingGradients, PoolingState};

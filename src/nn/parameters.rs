@@ -5,10 +5,18 @@ use std::ops::Range;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::backend::Real;
 use crate::backend::ops::At;
 use crate::backend::records::{NOWHERE, Target};
+use crate::backend::{Backend, Real};
 use crate::{Error, Result};
+
+/// A model's parameters on a device.
+pub struct Parameters<B: Backend> {
+    pub values: B::Values,
+    /// The same layout in the operands' precision; `None` when that is `f32`, where products read `values` itself. The
+    /// optimizer keeps it current.
+    pub rounded: Option<B::Operands>,
+}
 
 /// One tensor, named, shaped and ordered as PyTorch has it.
 #[derive(Clone, Debug)]
@@ -48,7 +56,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Each tensor starts on a 16-byte boundary; the gaps hold zeros.
+    /// Each tensor starts at a multiple of 8, which is a 16-byte boundary in bf16 too; the gaps hold zeros.
     pub fn add(&mut self, name: impl Into<String>, shape: &[usize], bound: f64) -> Result<Tensor> {
         let tensor = Tensor { name: name.into(), shape: shape.to_vec(), start: self.size, bound };
         let end = shape
@@ -61,7 +69,7 @@ impl Layout {
                 tensor.name
             )));
         };
-        self.size = end.next_multiple_of(4);
+        self.size = end.next_multiple_of(8);
         self.tensors.push(tensor.clone());
         Ok(tensor)
     }

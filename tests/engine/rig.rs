@@ -114,6 +114,11 @@ impl<B: Backend> Rig<'_, B> {
         values
     }
 
+    /// Gives the output of this name a gradient that has been drawn already.
+    pub fn same_cotangent(&mut self, name: &str, values: &[f64]) {
+        self.record.cotangents.push((name.into(), values.to_vec()));
+    }
+
     pub fn parameters(&mut self, layout: &Layout, bound: impl Fn(&Tensor) -> f64) -> Result<B::Values> {
         let mut values = vec![0.0; layout.size()];
         for tensor in layout.tensors() {

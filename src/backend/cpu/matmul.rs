@@ -2,15 +2,13 @@
 
 use rayon::prelude::*;
 
-use super::Cpu;
-use super::memory::round;
+use super::{Cpu, linear};
 use crate::backend::Real;
-use crate::backend::ops::{Matmul, Pass, WeightGradient, WeightShape};
+use crate::backend::ops::{Destination, WeightGradient, WeightShape};
 
 pub const GRADIENT_PARTS: usize = 8;
-const ROWS_PER_TASK: usize = 192;
 /// The rows that a weight gradient takes in at once, so that both operands stay in the second-level cache.
-const GRADIENT_DEPTH: usize = 256;
+pub const GRADIENT_DEPTH: usize = 256;
 
 /// A matrix whose element (i, j) is `values[i * steps[0] + j * steps[1]]`.
 #[derive(Clone, Copy)]
@@ -67,24 +65,21 @@ pub fn product<F: Real>(output: &mut [F], width: usize, left: Strided<F>, right:
     }
 }
 
-pub fn matmul<F: Real>(op: Matmul<Cpu<F>>) {
-    let ((depth, width), rows, precision) = (op.widths(), op.rows.items().len(), op.output.precision);
-    let weight = match op.pass {
-        Pass::Forward => Strided::columns(op.weight.slice(), op.shape.inputs),
-        Pass::Backward => Strided::rows(op.weight.slice(), op.shape.inputs),
-    };
-    let outputs = op.output.values[..rows * width].par_chunks_mut(ROWS_PER_TASK * width);
-    outputs.zip(op.input.values.par_chunks(ROWS_PER_TASK * depth)).with_max_len(1).for_each(|(output, input)| {
-        product(output, width, Strided::rows(input, depth), weight, depth, false);
-        round(precision, output);
-    });
-}
-
 pub fn weight_gradient<F: Real>(op: WeightGradient<Cpu<F>>) {
     let WeightShape { outputs, inputs, groups } = op.shape;
     let rows = op.rows.items().len();
-    let share = rows.div_ceil(op.partials.parts);
-    op.partials.values.par_chunks_mut(outputs * inputs).enumerate().with_max_len(1).for_each(|(task, sum)| {
+    let partials = match op.destination {
+        Destination::Partials(partials) => partials,
+        Destination::Gradients { gradients, weight, bias, accumulate } => {
+            let [weight, bias] = gradients
+                .get_disjoint_mut([weight..weight + outputs * inputs, bias..bias + outputs])
+                .expect("a layer's weight and bias lie apart among the parameters");
+            let operands = [&op.output_gradient.values[..rows * outputs], &op.input.values[..rows * inputs]];
+            return linear::gradients(op.shape, operands, weight, bias, accumulate);
+        }
+    };
+    let share = rows.div_ceil(partials.parts);
+    partials.values.par_chunks_mut(outputs * inputs).enumerate().with_max_len(1).for_each(|(task, sum)| {
         let (first, group) = (task / groups * share, task % groups);
         let end = rows.min(first + share);
         if first >= end {

@@ -1,10 +1,12 @@
 //! The CPU backend. Work is split by the data and never by the thread count, so results do not depend on it.
 
+mod activation;
 mod adam;
 mod dropout;
 mod embedding;
 mod gather;
 mod head;
+mod linear;
 mod lstm;
 mod math;
 mod matmul;
@@ -126,7 +128,7 @@ impl<F: Real> Backend for Cpu<F> {
     }
 
     fn matmul(&self, op: ops::Matmul<Self>) -> Result<()> {
-        self.run(|| matmul::matmul(op))
+        self.run(|| linear::matmul(op))
     }
 
     fn weight_gradient(&self, op: ops::WeightGradient<Self>) -> Result<()> {

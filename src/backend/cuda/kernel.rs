@@ -18,6 +18,7 @@ pub const HEADERS: &[(&str, &str)] = embedded![
     "classify.cuh",
     "common.cuh",
     "dropout.cuh",
+    "epilogue.cuh",
     "mask.cuh",
     "recurrence.cuh",
     "sample.cuh",
@@ -25,7 +26,7 @@ pub const HEADERS: &[(&str, &str)] = embedded![
 ];
 
 pub const SOURCES: &[(&str, &str)] =
-    embedded!["adam.cu", "embedding.cu", "gather.cu", "gemm.cu", "head.cu", "lstm.cu", "pooling.cu"];
+    embedded!["adam.cu", "embedding.cu", "gather.cu", "gemm.cu", "gemm_parts.cu", "head.cu", "lstm.cu", "pooling.cu"];
 
 /// A kernel file, compiled for particular sizes.
 #[derive(Clone)]

@@ -37,6 +37,7 @@ pub struct Cuda {
     recorded: RefCell<Option<Vec<Launch>>>,
     /// The counters from which the BiLSTM's blocks draw their tiles. Every launch leaves them zero.
     tickets: DeviceBuffer<u32>,
+    products: gemm::Products,
 }
 
 impl Cuda {
@@ -44,7 +45,15 @@ impl Cuda {
         let context = Arc::new(Context::new(gpu.handle)?);
         let modules = RefCell::new(Modules::new(context.clone(), nvrtc, &gpu, precision));
         let tickets = DeviceBuffer::zeroed(&context, 2)?;
-        Ok(Self { context, gpu, precision, modules, recorded: RefCell::new(None), tickets })
+        Ok(Self {
+            context,
+            gpu,
+            precision,
+            modules,
+            recorded: RefCell::new(None),
+            tickets,
+            products: gemm::Products::default(),
+        })
     }
 
     fn operand_bytes(&self) -> usize {
@@ -142,11 +151,11 @@ impl Backend for Cuda {
     }
 
     fn matmul(&self, op: ops::Matmul<Self>) -> Result<()> {
-        self.launch(gemm::matmul(self, op))
+        gemm::matmul(self, op)
     }
 
     fn weight_gradient(&self, op: ops::WeightGradient<Self>) -> Result<()> {
-        self.launch(gemm::weight_gradient(self, op))
+        gemm::weight_gradient(self, op)
     }
 
     fn lstm(&self, op: ops::Lstm<Self>) -> Result<()> {

@@ -1,6 +1,6 @@
 use wherefore::Result;
 use wherefore::backend::Backend;
-use wherefore::backend::ops::{At, Matmul, Partials, Pass, WeightGradient, WeightShape};
+use wherefore::backend::ops::{At, Destination, Matmul, Partials, Pass, Weight, WeightGradient, WeightShape};
 use wherefore::nn::Layout;
 
 use crate::rig::{Case, Extent, Rig, check_cuda, check_finite_differences};
@@ -29,16 +29,23 @@ impl Case for Products {
             rig.operands(&input, from)?,
             rig.operands(&cotangent, to)?,
         );
-        let (rows, weight) = (rig.list(&vec![0; rows])?, At { buffer: &weight, start: 0 });
+        let (rows, weight) = (rig.list(&vec![0; rows])?, || Weight::Operands(At { buffer: &weight, start: 0 }));
 
         let (rows, mut output, mut gradient) = (rows.get(), rig.operands(&[], to)?, rig.operands(&[], from)?);
-        backend.matmul(Matmul { rows, pass: Pass::Forward, shape, weight, input: &input, output: &mut output })?;
+        backend.matmul(Matmul {
+            rows,
+            pass: Pass::FORWARD,
+            shape,
+            weight: weight(),
+            input: &input,
+            output: &mut output,
+        })?;
         rig.output("output", &output, to)?;
         backend.matmul(Matmul {
             rows,
-            pass: Pass::Backward,
+            pass: Pass::BACKWARD,
             shape,
-            weight,
+            weight: weight(),
             input: &cotangent,
             output: &mut gradient,
         })?;
@@ -50,7 +57,7 @@ impl Case for Products {
             shape,
             input: &input,
             output_gradient: &cotangent,
-            partials: &mut partials,
+            destination: Destination::Partials(&mut partials),
         })?;
         rig.parameter_gradients(&layout, &[&partials], backend.zeros(layout.size())?)
     }

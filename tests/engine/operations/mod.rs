@@ -4,6 +4,7 @@ mod adam;
 mod bilstm;
 mod embedding;
 mod head;
+mod linear;
 mod matmul;
 mod pooling;
 

@@ -1,0 +1,139 @@
+//! Products with a weight matrix, and what is fused into them. A task sums one tile of the result in memory of its own,
+//! and finishes it while it is in the cache.
+
+use rayon::prelude::*;
+
+use super::Cpu;
+use super::activation::{gelu, gelu_tanh};
+use super::math::{add_scaled, vectorised};
+use super::matmul::{GRADIENT_DEPTH, Strided, product};
+use super::memory::round;
+use crate::backend::Real;
+use crate::backend::ops::{Activation, Matmul, Pass, Then, Weight, WeightShape};
+
+/// The most rows and columns of a tile.
+const TILE: [usize; 2] = [384, 384];
+/// A result with fewer tiles than this is cut into narrower ones, so that more threads can share it.
+const FEWEST_TILES: usize = 16;
+const NARROWEST: usize = 64;
+
+/// A rectangle of a matrix.
+struct Tile<'a, F> {
+    row: usize,
+    column: usize,
+    rows: Vec<&'a mut [F]>,
+}
+
+/// Cuts a matrix into tiles, by its size alone.
+fn tiles<F>(matrix: &mut [F], width: usize) -> Vec<Tile<'_, F>> {
+    let rows = matrix.len() / width;
+    let down = rows.div_ceil(TILE[0]).max(1);
+    let across = width.div_ceil(TILE[1]).max(FEWEST_TILES.div_ceil(down));
+    let (height, columns) = (rows.div_ceil(down).max(1), width.div_ceil(across).next_multiple_of(NARROWEST));
+    let mut tiles = Vec::new();
+    for (index, band) in matrix.chunks_mut(height * width).enumerate() {
+        let first = tiles.len();
+        let tile = |column| Tile { row: index * height, column, rows: Vec::with_capacity(height) };
+        tiles.extend((0..width).step_by(columns).map(tile));
+        for row in band.chunks_mut(width) {
+            tiles[first..].iter_mut().zip(row.chunks_mut(columns)).for_each(|(tile, piece)| tile.rows.push(piece));
+        }
+    }
+    tiles
+}
+
+#[inline(always)]
+fn activate<F: Real>(output: &mut [F], sums: &mut [F], function: impl Fn(F) -> (F, F)) {
+    for (output, sum) in output.iter_mut().zip(sums) {
+        (*output, *sum) = function(*sum);
+    }
+}
+
+pub fn matmul<F: Real>(op: Matmul<Cpu<F>>) {
+    let ((depth, width), rows, precision) = (op.widths(), op.rows.items().len(), op.output.precision);
+    let weight = match op.weight {
+        Weight::Operands(weight) => weight.slice(),
+        Weight::Values(weight) => weight.slice(),
+    };
+    let forward = matches!(op.pass, Pass::Forward { .. });
+    let (bias, activation, slopes, then) = match op.pass {
+        Pass::Forward { bias, activation, slopes } => {
+            (bias.map(|bias| bias.slice()), activation, activation.and(slopes), Then::Nothing)
+        }
+        Pass::Backward(then) => (None, None, None, then),
+    };
+    let mut slopes = slopes.map_or(Vec::new(), |slopes| tiles(&mut slopes.values[..rows * width], width)).into_iter();
+    let outputs = tiles(&mut op.output.values[..rows * width], width);
+    let tasks: Vec<_> = outputs.into_iter().map(|output| (output, slopes.next())).collect();
+    tasks.into_par_iter().with_max_len(1).for_each(|(Tile { row, column, rows }, mut slopes)| {
+        let columns = rows[0].len();
+        let mut sums = vec![F::zero(); rows.len() * columns];
+        let weight = match forward {
+            true => Strided::columns(&weight[column * depth..], depth),
+            false => Strided::rows(&weight[column..], width),
+        };
+        product(&mut sums, columns, Strided::rows(&op.input.values[row * depth..], depth), weight, depth, false);
+        vectorised!(for (index, (output, sums)) in rows.into_iter().zip(sums.chunks_mut(columns)).enumerate() {
+            if let Some(bias) = bias {
+                add_scaled(sums, F::one(), &bias[column..]);
+            }
+            round(precision, sums);
+            let at = (row + index) * width + column;
+            match (activation, &then) {
+                (Some(Activation::Gelu), _) => activate(
+                    output,
+                    sums,
+                    #[inline(always)]
+                    |x| gelu(x),
+                ),
+                (Some(Activation::GeluTanh), _) => activate(
+                    output,
+                    sums,
+                    #[inline(always)]
+                    |x| gelu_tanh(x),
+                ),
+                (None, Then::Nothing) => output.copy_from_slice(sums),
+                (None, Then::Times(other) | Then::Plus(other)) => {
+                    let times = matches!(then, Then::Times(_));
+                    for ((output, &sum), &other) in output.iter_mut().zip(&*sums).zip(&other.values[at..]) {
+                        *output = if times { sum * other } else { sum + other };
+                    }
+                }
+            }
+            round(precision, output);
+            if let Some(slopes) = &mut slopes {
+                round(precision, sums);
+                slopes.rows[index].copy_from_slice(sums);
+            }
+        });
+    });
+}
+
+/// Each of `operands`, the output's gradient and the input, has just the batch's rows.
+pub fn gradients<F: Real>(shape: WeightShape, operands: [&[F]; 2], weight: &mut [F], bias: &mut [F], accumulate: bool) {
+    let (WeightShape { outputs, inputs, .. }, [output_gradient, input]) = (shape, operands);
+    let (depth, tiles) = (input.len() / inputs, tiles(weight, inputs));
+    // The first tile of each band sums the band's biases too.
+    let mut biases = bias.chunks_mut(tiles[0].rows.len());
+    let tasks: Vec<_> =
+        tiles.into_iter().map(|tile| (if tile.column == 0 { biases.next() } else { None }, tile)).collect();
+    tasks.into_par_iter().with_max_len(1).for_each(|(mut bias, Tile { row, column, rows })| {
+        let columns = rows[0].len();
+        let mut sums = vec![F::zero(); rows.len() * columns];
+        for first in (0..depth).step_by(GRADIENT_DEPTH) {
+            let (left, depth) = (&output_gradient[first * outputs + row..], GRADIENT_DEPTH.min(depth - first));
+            let right = Strided::rows(&input[first * inputs + column..], inputs);
+            product(&mut sums, columns, Strided::columns(left, outputs), right, depth, true);
+            if let Some(bias) = &mut bias {
+                let mut partial = vec![F::zero(); bias.len()];
+                vectorised!(for values in left.chunks(outputs).take(depth) {
+                    add_scaled(&mut partial, F::one(), values);
+                });
+                bias.iter_mut().zip(partial).for_each(|(bias, partial)| *bias += partial);
+            }
+        }
+        vectorised!(for (row, sums) in rows.into_iter().zip(sums.chunks(columns)) {
+            if accumulate { add_scaled(row, F::one(), sums) } else { row.copy_from_slice(sums) }
+        });
+    });
+}

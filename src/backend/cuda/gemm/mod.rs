@@ -1,0 +1,195 @@
+//! Turns the matrix products into kernels' arguments.
+
+mod portable;
+
+use std::cell::OnceCell;
+
+pub use portable::gradient_parts;
+
+use super::kernel::{In, ListOf, Module, Operand, Out};
+use super::launch::Launch;
+use super::{Cuda, DeviceBuffer};
+use crate::backend::Precision;
+use crate::backend::ops::{Activation, At, Destination, Matmul, Pass, Then, Weight, WeightGradient, WeightShape};
+use crate::backend::records::shared_struct;
+use crate::{Error, Result};
+
+/// The room for split sums, for each multiprocessor: two of the largest tiles and their biases.
+const SCRATCH_EACH: usize = 2 * 192 * 200;
+/// A part of a sum that has fewer rows than this costs more to add up than it saves.
+const LEAST_PART_ROWS: usize = 128;
+const PARTS_THREADS: usize = 256;
+
+/// `PASS` in the kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Orientation {
+    Forward,
+    Backward,
+    Gradient,
+}
+
+impl Orientation {
+    /// Whether A's and B's neighbours in memory are neighbours in the sum.
+    fn along_depth(self) -> [bool; 2] {
+        [self != Self::Gradient, self == Self::Forward]
+    }
+}
+
+/// As in `kernels/epilogue.cuh`.
+enum Finish {
+    Nothing,
+    Gelu,
+    GeluTanh,
+    Times,
+    Plus,
+}
+
+shared_struct! {
+    /// C = A·B, where C is `rows` by `columns`. The batch's size, `rows` or a gradient's `depth`, is the most there can be.
+    struct GemmArguments {
+        counted: In<ListOf<u32>>,
+        a: In<Operand>,
+        b: In<Operand>,
+        c: Out<Operand>,
+        bias: In<f32>,
+        slopes: Out<Operand>,
+        other: In<Operand>,
+        sums: Out<f32>,
+        bias_sums: Out<f32>,
+        rows: u32,
+        columns: u32,
+        depth: u32,
+        a_stride: u32,
+        b_stride: u32,
+        finish: u32,
+        parts: u32,
+        part_stride: u32,
+        accumulate: u32,
+    }
+}
+
+impl GemmArguments {
+    /// The bare product of dense matrices, with nowhere to go yet.
+    fn new(
+        orientation: Orientation,
+        counted: In<ListOf<u32>>,
+        [a, b]: [In<Operand>; 2],
+        [rows, columns, depth]: [usize; 3],
+    ) -> Self {
+        let ([rows, columns, depth], along_depth) =
+            ([rows, columns, depth].map(|n| n as u32), orientation.along_depth());
+        Self {
+            counted,
+            a,
+            b,
+            c: Out::NULL,
+            bias: In::NULL,
+            slopes: Out::NULL,
+            other: In::NULL,
+            sums: Out::NULL,
+            bias_sums: Out::NULL,
+            rows,
+            columns,
+            depth,
+            a_stride: if along_depth[0] { depth } else { rows },
+            b_stride: if along_depth[1] { depth } else { columns },
+            finish: Finish::Nothing as u32,
+            parts: 1,
+            part_stride: 0,
+            accumulate: 0,
+        }
+    }
+}
+
+shared_struct! {
+    struct PartsArguments {
+        sums: In<f32>,
+        weight: Out<f32>,
+        bias: Out<f32>,
+        weights: u32,
+        len: u32,
+        parts: u32,
+        accumulate: u32,
+    }
+}
+
+/// What the products keep from one launch to the next.
+#[derive(Default)]
+pub struct Products {
+    /// Made when first needed, at its one size, so that graphs can hold its address.
+    scratch: OnceCell<DeviceBuffer<f32>>,
+}
+
+fn scratch_len(cuda: &Cuda) -> usize {
+    cuda.gpu.multiprocessors * SCRATCH_EACH
+}
+
+fn scratch(cuda: &Cuda) -> Result<&DeviceBuffer<f32>> {
+    if let Some(scratch) = cuda.products.scratch.get() {
+        return Ok(scratch);
+    }
+    let scratch = DeviceBuffer::new(&cuda.context, scratch_len(cuda))?;
+    Ok(cuda.products.scratch.get_or_init(|| scratch))
+}
+
+pub fn matmul(cuda: &Cuda, op: Matmul<Cuda>) -> Result<()> {
+    let (depth, columns) = op.widths();
+    let weight = match op.weight {
+        Weight::Operands(weight) => weight.into(),
+        Weight::Values(weight) if cuda.precision == Precision::F32 => In::from(weight).cast(),
+        Weight::Values(_) => return Err(Error::Settings("a product in bf16 needs the rounded parameters".into())),
+    };
+    let orientation =
+        if matches!(op.pass, Pass::Forward { .. }) { Orientation::Forward } else { Orientation::Backward };
+    let sizes = [op.rows.id.capacity, columns, depth];
+    let mut arguments = GemmArguments::new(orientation, op.rows.into(), [op.input.into(), weight], sizes);
+    let finish;
+    (finish, arguments.other) = match op.pass {
+        Pass::Forward { bias, activation, slopes } => {
+            (arguments.bias, arguments.slopes) = (bias.map_or(In::NULL, In::from), slopes.map_or(Out::NULL, Out::from));
+            match activation {
+                None => (Finish::Nothing, In::NULL),
+                Some(Activation::Gelu) => (Finish::Gelu, In::NULL),
+                Some(Activation::GeluTanh) => (Finish::GeluTanh, In::NULL),
+            }
+        }
+        Pass::Backward(Then::Nothing) => (Finish::Nothing, In::NULL),
+        Pass::Backward(Then::Times(other)) => (Finish::Times, other.into()),
+        Pass::Backward(Then::Plus(other)) => (Finish::Plus, other.into()),
+    };
+    (arguments.c, arguments.finish) = (op.output.into(), finish as u32);
+    cuda.launch(portable::launch(cuda, orientation, 1, arguments))
+}
+
+pub fn weight_gradient(cuda: &Cuda, op: WeightGradient<Cuda>) -> Result<()> {
+    let (WeightShape { outputs, inputs, groups }, capacity) = (op.shape, op.rows.id.capacity);
+    let (operands, weights) = ([op.output_gradient.into(), op.input.into()], outputs * inputs);
+    let mut arguments =
+        GemmArguments::new(Orientation::Gradient, op.rows.into(), operands, [outputs, inputs, capacity]);
+    let (weight, bias, accumulate) = match op.destination {
+        Destination::Partials(partials) => {
+            (arguments.a_stride, arguments.b_stride) = ((groups * outputs) as u32, (groups * inputs) as u32);
+            (arguments.parts, arguments.part_stride) = (partials.parts as u32, weights as u32);
+            arguments.sums = (&mut partials.values).into();
+            return cuda.launch(portable::launch(cuda, Orientation::Gradient, groups, arguments));
+        }
+        Destination::Gradients { gradients, weight, bias, accumulate } => {
+            let mut at = |start| Out::from(At { buffer: &mut *gradients, start });
+            (at(weight), at(bias), u32::from(accumulate))
+        }
+    };
+
+    let len = weights + outputs;
+    let most_parts = (scratch_len(cuda) / len).min(capacity / LEAST_PART_ROWS).max(1);
+    let parts = gradient_parts(cuda, op.shape).min(most_parts) as u32;
+    let product = |arguments| cuda.launch(portable::launch(cuda, Orientation::Gradient, 1, arguments));
+    if parts == 1 {
+        return product(GemmArguments { sums: weight, bias_sums: bias, accumulate, ..arguments });
+    }
+    let buffer = scratch(cuda)?;
+    let (sums, bias_sums) = (In::from(buffer), In::from(At { buffer, start: weights }).cast());
+    product(GemmArguments { sums: sums.cast(), bias_sums, parts, part_stride: len as u32, ..arguments })?;
+    let arguments = PartsArguments { sums, weight, bias, weights: weights as u32, len: len as u32, parts, accumulate };
+    let module = Module::new("gemm_parts", PartsArguments::declaration, &[]);
+    cuda.launch(Launch::new(module, c"add_parts", len.div_ceil(4 * PARTS_THREADS), PARTS_THREADS, arguments))
+}

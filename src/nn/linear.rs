@@ -1,0 +1,90 @@
+//! A dense layer, with the tensors of `torch.nn.Linear`.
+
+use super::Parameters;
+use crate::Result;
+use crate::backend::ops::{Activation, At, Destination, Matmul, Pass, Then, Weight, WeightGradient, WeightShape};
+use crate::backend::{Backend, List};
+
+/// `weight` and `bias` say where its tensors start among the parameters, so adjacent tensors can act as one layer. All
+/// four numbers are multiples of 8.
+#[derive(Clone, Copy, Debug)]
+pub struct Linear {
+    pub weight: usize,
+    pub bias: usize,
+    pub outputs: usize,
+    pub inputs: usize,
+}
+
+impl Linear {
+    fn shape(&self) -> WeightShape {
+        WeightShape { outputs: self.outputs, inputs: self.inputs, groups: 1 }
+    }
+
+    fn weight<'a, B: Backend>(&self, parameters: &'a Parameters<B>) -> Weight<'a, B> {
+        match &parameters.rounded {
+            Some(buffer) => Weight::Operands(At { buffer, start: self.weight }),
+            None => Weight::Values(At { buffer: &parameters.values, start: self.weight }),
+        }
+    }
+
+    fn bias<'a, B: Backend>(&self, parameters: &'a Parameters<B>) -> Option<At<&'a B::Values>> {
+        Some(At { buffer: &parameters.values, start: self.bias })
+    }
+
+    /// output = input·Wᵀ + b
+    pub fn forward<B: Backend>(
+        &self,
+        backend: &B,
+        parameters: &Parameters<B>,
+        rows: List<B, u32>,
+        input: &B::Operands,
+        output: &mut B::Operands,
+    ) -> Result<()> {
+        let pass = Pass::Forward { bias: self.bias(parameters), activation: None, slopes: None };
+        backend.matmul(Matmul { rows, pass, shape: self.shape(), weight: self.weight(parameters), input, output })
+    }
+
+    /// output = activation(input·Wᵀ + b); `slopes`, if given, gets the activation's derivative.
+    #[expect(clippy::too_many_arguments, reason = "those of `forward`, and two for the activation")]
+    pub fn forward_activated<B: Backend>(
+        &self,
+        backend: &B,
+        parameters: &Parameters<B>,
+        rows: List<B, u32>,
+        input: &B::Operands,
+        activation: Activation,
+        output: &mut B::Operands,
+        slopes: Option<&mut B::Operands>,
+    ) -> Result<()> {
+        let pass = Pass::Forward { bias: self.bias(parameters), activation: Some(activation), slopes };
+        backend.matmul(Matmul { rows, pass, shape: self.shape(), weight: self.weight(parameters), input, output })
+    }
+
+    /// input_gradient = output_gradient·W, times an activation's slopes or plus a residual's gradient if `then` says so.
+    pub fn backward_input<B: Backend>(
+        &self,
+        backend: &B,
+        parameters: &Parameters<B>,
+        rows: List<B, u32>,
+        output_gradient: &B::Operands,
+        then: Then<B>,
+        input_gradient: &mut B::Operands,
+    ) -> Result<()> {
+        let (pass, shape, weight) = (Pass::Backward(then), self.shape(), self.weight(parameters));
+        backend.matmul(Matmul { rows, pass, shape, weight, input: output_gradient, output: input_gradient })
+    }
+
+    /// The weight's gradient is overwritten or, with `accumulate`, added to. The bias's is always added to.
+    pub fn backward_weights<B: Backend>(
+        &self,
+        backend: &B,
+        rows: List<B, u32>,
+        input: &B::Operands,
+        output_gradient: &B::Operands,
+        gradients: &mut B::Values,
+        accumulate: bool,
+    ) -> Result<()> {
+        let destination = Destination::Gradients { gradients, weight: self.weight, bias: self.bias, accumulate };
+        backend.weight_gradient(WeightGradient { rows, shape: self.shape(), input, output_gradient, destination })
+    }
+}

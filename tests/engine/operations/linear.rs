@@ -1,0 +1,105 @@
+use wherefore::Result;
+use wherefore::backend::ops::{Activation, Then};
+use wherefore::backend::{Backend, Buffer, Cpu, Precision};
+use wherefore::nn::{Layout, Linear, Parameters};
+
+use crate::rig::{Case, Extent, Rig, SPARE, check_cuda, check_finite_differences, run};
+use crate::widen;
+
+/// A feed-forward block, x + W₂·activation(W₁·x + b₁) + b₂, which has every epilogue.
+#[derive(Debug)]
+struct FeedForward {
+    rows: usize,
+    width: usize,
+    inner: usize,
+    activation: Activation,
+}
+
+/// Reports a result, after checking that its spare rows still hold their NaN.
+fn report<B: Backend>(rig: &mut Rig<B>, name: &str, buffer: &B::Operands, extent: Extent) -> Result<()> {
+    let spare = widen(&buffer.read(extent.len()..extent.len() + SPARE * extent.stride)?);
+    assert!(spare.iter().all(|value| value.is_nan()), "{name} was written past its rows");
+    rig.output(name, buffer, extent)
+}
+
+impl Case for FeedForward {
+    fn run<B: Backend>(&self, rig: &mut Rig<B>) -> Result<()> {
+        let (backend, &Self { rows, width, inner, activation }, mut layout) = (rig.backend, self, Layout::default());
+        let mut linear = |name, outputs, inputs| {
+            let [weight, bias] = layout.add_linear(name, outputs, inputs)?;
+            Result::<_>::Ok(Linear { weight: weight.start, bias: bias.start, outputs, inputs })
+        };
+        let (up, down) = (linear("up", inner, width)?, linear("down", width, inner)?);
+        let (all, values) = (Extent::dense(layout.size(), 1), rig.parameters(&layout, |tensor| 4.0 * tensor.bound)?);
+        let rounded = rig.operands(&widen(&values.read(0..all.rows)?), all)?;
+        let parameters = Parameters { values, rounded: (backend.precision() == Precision::Bf16).then_some(rounded) };
+        let (narrow, wide) = (Extent::dense(rows, width), Extent::dense(rows, inner));
+        let (input, cotangent) = (rig.input("input", narrow.len(), 1.0), rig.cotangent("output", narrow.len()));
+        // The residual is the caller's to add on the way forward, so it is an output of its own, with the same gradient.
+        rig.same_cotangent("residual", &cotangent);
+        rig.result("residual", input.clone());
+        let (input, cotangent) = (rig.operands(&input, narrow)?, rig.operands(&cotangent, narrow)?);
+        let list = rig.list(&vec![0; rows])?;
+        let rows = list.get();
+
+        // Spare rows of an input that are numbers would give numbers, and so show a write past the batch.
+        let mut finite = rig.operands(&[], narrow)?;
+        finite.write(&[input.read(0..narrow.len())?, crate::narrow(&vec![1.0; SPARE * width])].concat())?;
+        let (mut hidden, mut slopes) = (rig.operands(&[], wide)?, rig.operands(&[], wide)?);
+        up.forward_activated(backend, &parameters, rows, &finite, activation, &mut hidden, Some(&mut slopes))?;
+        report(rig, "hidden", &hidden, wide)?;
+        report(rig, "slopes", &slopes, wide)?;
+        let mut output = rig.operands(&[], narrow)?;
+        down.forward(backend, &parameters, rows, &hidden, &mut output)?;
+        report(rig, "output", &output, narrow)?;
+
+        let (mut hidden_gradient, mut gradient) = (rig.operands(&[], wide)?, rig.operands(&[], narrow)?);
+        down.backward_input(backend, &parameters, rows, &cotangent, Then::Times(&slopes), &mut hidden_gradient)?;
+        up.backward_input(backend, &parameters, rows, &hidden_gradient, Then::Plus(&cotangent), &mut gradient)?;
+        report(rig, "gradient of input", &gradient, narrow)?;
+
+        // One weight's gradient replaces NaN. The other gradients are added to numbers that are then taken away.
+        let before = rig.numbers(all.rows, 1.0);
+        let mut poisoned = before.clone();
+        poisoned[down.weight..down.bias].fill(f64::NAN);
+        let mut gradients = rig.values(&poisoned, all)?;
+        down.backward_weights(backend, rows, &hidden, &cotangent, &mut gradients, false)?;
+        up.backward_weights(backend, rows, &input, &hidden_gradient, &mut gradients, true)?;
+        let after = widen(&gradients.read(0..all.rows)?);
+        for tensor in layout.tensors() {
+            let added = |index: usize| after[index] - if poisoned[index].is_nan() { 0.0 } else { before[index] };
+            rig.result(&format!("gradient of {}", tensor.name), tensor.range().map(added).collect());
+        }
+        Ok(())
+    }
+}
+
+fn cases<const N: usize>(sizes: [(usize, usize, usize); N]) -> impl Iterator<Item = FeedForward> {
+    let activations = [Activation::Gelu, Activation::GeluTanh].into_iter().cycle();
+    sizes.into_iter().zip(activations).map(|((rows, width, inner), activation)| FeedForward {
+        rows,
+        width,
+        inner,
+        activation,
+    })
+}
+
+#[test]
+fn finite_differences() {
+    check_finite_differences(cases([(3, 8, 16), (2, 16, 8)]));
+}
+
+#[test]
+fn the_thread_count_changes_no_bit() {
+    for case in cases([(17, 72, 200), (801, 136, 392)]) {
+        let [one, three] =
+            [1, 3].map(|threads| run(&Cpu::<f32>::new(Some(threads), Precision::F32).unwrap(), &case, None));
+        assert!(one.results == three.results, "{case:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU or tools/simulate"]
+fn cuda_matches_the_cpu() {
+    check_cuda(cases([(0, 8, 8), (1, 8, 16), (127, 56, 128), (129, 120, 248), (513, 64, 120)]));
+}
