@@ -53,12 +53,12 @@ pub(super) fn named_groups(documents: &[Document]) -> Vec<Vec<usize>> {
 }
 
 /// Disjoint sets, each with its lowest member as its root.
-struct Sets {
+pub(super) struct Sets {
     parents: Vec<usize>,
 }
 
 impl Sets {
-    fn new(count: usize) -> Self {
+    pub fn new(count: usize) -> Self {
         Self { parents: (0..count).collect() }
     }
 
@@ -70,17 +70,21 @@ impl Sets {
         member
     }
 
-    fn join_equal<K: Hash + Eq>(&mut self, keys: impl Iterator<Item = Option<K>>) {
+    pub fn join(&mut self, a: usize, b: usize) {
+        let (a, b) = (self.root(a), self.root(b));
+        self.parents[a.max(b)] = a.min(b);
+    }
+
+    pub fn join_equal<K: Hash + Eq>(&mut self, keys: impl Iterator<Item = Option<K>>) {
         let mut first_with = FxHashMap::default();
         for (member, key) in keys.enumerate() {
             if let Some(key) = key {
-                let (a, b) = (self.root(*first_with.entry(key).or_insert(member)), self.root(member));
-                self.parents[a.max(b)] = a.min(b);
+                self.join(*first_with.entry(key).or_insert(member), member);
             }
         }
     }
 
-    fn members(mut self) -> Vec<Vec<usize>> {
+    pub fn members(mut self) -> Vec<Vec<usize>> {
         let mut sets = vec![Vec::new(); self.parents.len()];
         for member in 0..sets.len() {
             sets[self.root(member)].push(member);

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::document::sorted;
@@ -11,7 +11,7 @@ use super::{Document, Id};
 use crate::Result;
 
 /// Writes one JSON object per line, leaving out the fields that a document does not have.
-pub fn write_jsonl(documents: &[Document], out: &mut dyn Write) -> io::Result<()> {
+pub fn write_jsonl(documents: &[impl Serialize], out: &mut dyn Write) -> io::Result<()> {
     let mut line = Vec::new();
     documents.iter().try_for_each(|document| {
         line.clear();
@@ -45,17 +45,22 @@ pub(super) fn read(lines: &Lines) -> Result<Document> {
     Ok(document)
 }
 
-fn parse(text: &str, line: usize) -> Result<Document, String> {
+/// The JSON object that a line holds.
+pub(super) fn object<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, String> {
     if text.starts_with('[') {
         return Err("this is a JSON array; write one JSON object per line instead (`jq -c '.[]'` does that)".into());
     }
     if !text.starts_with('{') {
         return Err(format!("expected a JSON object, but found `{}`", excerpt(text)));
     }
-    let fields: Fields = serde_json::from_str(text).map_err(|error| {
+    serde_json::from_str(text).map_err(|error| {
         let cause = error.to_string().replace(" at line 1 column ", " at column ");
         format!("invalid JSON: {cause}; each line must hold one whole object")
-    })?;
+    })
+}
+
+fn parse(text: &str, line: usize) -> Result<Document, String> {
+    let fields: Fields = object(text)?;
     const INDEXES: &str = "a list of clause indexes counting from 0";
     const NAME: &str = "a string or a number";
     const FLAG: &str = "true, false, 1 or 0";

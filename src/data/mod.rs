@@ -1,6 +1,7 @@
 //! Corpora, sampling, splits, tokenizing and batches. Knows nothing of tensors.
 
 mod batches;
+pub mod crest;
 mod demo;
 mod document;
 mod donors;

@@ -1,14 +1,18 @@
 //! Scores for the causal verdict and for the condition clauses, and what trivial answers score.
 
+mod counts;
+pub mod relations;
+
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
+use self::counts::{Confusion, auc, ratio};
 use crate::data::Document;
 use crate::models::conditional::{Prediction, Verdict};
 
-/// Precision, recall and F1 are those of the causal class, and 0 where they would divide by 0.
+/// Precision, recall and F1 are those of class 1 (causal), and 0 where they would divide by 0.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Scores {
     pub precision: f64,
@@ -52,15 +56,8 @@ pub fn score(samples: &[Document], predictions: &[Prediction]) -> Scores {
     debug_assert_eq!(samples.len(), predictions.len());
     let answers = || samples.iter().map(is_positive).zip(predictions);
     let counts: Confusion = answers().map(|(truth, prediction)| (truth, prediction.causal)).collect();
-    Scores {
-        precision: ratio(counts.hits, counts.hits + counts.false_alarms),
-        recall: ratio(counts.hits, counts.hits + counts.misses),
-        f1: counts.f1(),
-        macro_f1: (counts.f1() + ratio(2 * counts.rejections, 2 * counts.rejections + counts.errors())) / 2.0,
-        accuracy: counts.accuracy(),
-        auc: auc(answers().map(|(truth, prediction)| (prediction.probability.into(), truth)).collect()),
-        mask: score_mask(samples, predictions),
-    }
+    let auc = auc(answers().map(|(truth, prediction)| (prediction.probability.into(), truth)).collect());
+    Scores { mask: score_mask(samples, predictions), ..counts.scores(auc) }
 }
 
 /// Scores the trivial answers on `test`.
@@ -117,66 +114,4 @@ fn score_mask(samples: &[Document], predictions: &[Prediction]) -> Option<MaskSc
         rac: Some(ratio(each.iter().filter(|counts| counts.errors() == 0).count(), each.len())),
         mask_accuracy: Some(all.accuracy()),
     })
-}
-
-/// The chance that a positive outranks a negative, a tie counting half.
-fn auc(mut answers: Vec<(f64, bool)>) -> Option<f64> {
-    answers.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-    let (mut positives, mut negatives, mut half_wins) = (0, 0, 0);
-    for tied in answers.chunk_by(|a, b| a.0 == b.0) {
-        let tied_positives = tied.iter().filter(|answer| answer.1).count();
-        let tied_negatives = tied.len() - tied_positives;
-        half_wins += tied_positives * (2 * negatives + tied_negatives);
-        positives += tied_positives;
-        negatives += tied_negatives;
-    }
-    (positives > 0 && negatives > 0).then(|| ratio(half_wins, 2 * positives * negatives))
-}
-
-fn ratio(part: usize, whole: usize) -> f64 {
-    if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
-}
-
-/// Counts of (truth, answer) pairs.
-#[derive(Default)]
-struct Confusion {
-    hits: usize,
-    misses: usize,
-    false_alarms: usize,
-    rejections: usize,
-}
-
-impl Confusion {
-    fn errors(&self) -> usize {
-        self.misses + self.false_alarms
-    }
-
-    fn f1(&self) -> f64 {
-        ratio(2 * self.hits, 2 * self.hits + self.errors())
-    }
-
-    fn accuracy(&self) -> f64 {
-        ratio(self.hits + self.rejections, self.hits + self.rejections + self.errors())
-    }
-}
-
-impl Extend<(bool, bool)> for Confusion {
-    fn extend<I: IntoIterator<Item = (bool, bool)>>(&mut self, answers: I) {
-        for answer in answers {
-            match answer {
-                (true, true) => self.hits += 1,
-                (true, false) => self.misses += 1,
-                (false, true) => self.false_alarms += 1,
-                (false, false) => self.rejections += 1,
-            }
-        }
-    }
-}
-
-impl FromIterator<(bool, bool)> for Confusion {
-    fn from_iter<I: IntoIterator<Item = (bool, bool)>>(answers: I) -> Self {
-        let mut counts = Self::default();
-        counts.extend(answers);
-        counts
-    }
 }

@@ -1,0 +1,18 @@
+//! CREST, one schema for causal relations between two spans of a text (Hosseini, Broniatowski and Diab, 2021).
+
+mod mark;
+mod offsets;
+mod overlap;
+mod prediction;
+mod read;
+mod relation;
+mod split;
+mod text;
+
+pub use mark::{Marked, Specials, mark};
+pub use offsets::Offsets;
+pub use overlap::{Grouping, groups};
+pub use prediction::{Prediction, verdict};
+pub use read::{load, stream};
+pub use relation::{Direction, Part, Relation, Target};
+pub use split::{Split, assign_parts, split};

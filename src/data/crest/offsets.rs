@@ -1,0 +1,81 @@
+//! `idx`: where the spans and the signal are in the context.
+
+use std::fmt;
+use std::ops::Range;
+
+use serde::Serialize;
+
+use super::text::char_range;
+use crate::data::lines::excerpt;
+
+/// One range of code points for each piece. Written as three lines: `span1 14:29`, `span2 36:53 60:64`, `signal`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Offsets {
+    pub span1: Vec<Range<usize>>,
+    pub span2: Vec<Range<usize>>,
+    pub signal: Vec<Range<usize>>,
+}
+
+impl Offsets {
+    pub(super) fn named(&self) -> [(&'static str, &[Range<usize>]); 3] {
+        [("span1", &self.span1), ("span2", &self.span2), ("signal", &self.signal)]
+    }
+
+    pub(super) fn named_mut(&mut self, name: &str) -> Option<&mut Vec<Range<usize>>> {
+        match name {
+            "span1" => Some(&mut self.span1),
+            "span2" => Some(&mut self.span2),
+            "signal" => Some(&mut self.signal),
+            _ => None,
+        }
+    }
+
+    /// Reads the three lines, whatever whitespace parts them.
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let (mut offsets, mut name) = (Self::default(), "");
+        for word in text.split_whitespace() {
+            match word.split_once(':') {
+                Some((start, end)) => offsets.named_mut(name)?.push(start.parse().ok()?..end.parse().ok()?),
+                None => name = offsets.named_mut(word).map(|_| word)?,
+            }
+        }
+        Some(offsets)
+    }
+}
+
+impl fmt::Display for Offsets {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for ((name, ranges), separator) in self.named().into_iter().zip(["", "\n", "\n"]) {
+            write!(formatter, "{separator}{name}")?;
+            ranges.iter().try_for_each(|range| write!(formatter, " {}:{}", range.start, range.end))?;
+        }
+        Ok(())
+    }
+}
+
+impl Serialize for Offsets {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// The offsets of `piece`, which must occur exactly once.
+pub(super) fn locate(name: &str, piece: &str, context: &str) -> Result<Range<usize>, String> {
+    let piece = piece.trim();
+    let at = |start: usize| char_range(context, &(start..start + piece.len()));
+    match context.find(piece).zip(context.rfind(piece)) {
+        _ if piece.is_empty() => Err(format!("`{name}` is empty")),
+        Some((first, last)) if first == last => Ok(at(first)),
+        Some((first, last)) => {
+            let [first, last] = [first, last].map(at).map(|range| format!("`{name} {}:{}`", range.start, range.end));
+            Err(format!(
+                "`{name}` \"{}\" occurs more than once in `context`; say which in `idx`, such as {first} or {last}",
+                excerpt(piece)
+            ))
+        }
+        None => Err(format!(
+            "`{name}` \"{}\" does not occur in `context`; copy it exactly, or list its pieces with their `idx`",
+            excerpt(piece)
+        )),
+    }
+}

@@ -1,0 +1,38 @@
+//! A model's answer, in the terms of the row that asked.
+
+use serde::Serialize;
+
+use super::{Direction, Relation, Target};
+use crate::data::Id;
+
+/// The class that a probability of class `true` stands for.
+pub fn verdict(probability: f64) -> bool {
+    probability > 0.5
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Prediction {
+    /// `probability` is that of direction 1. A span's pieces are joined by spaces.
+    Direction { original_id: Id, direction: Direction, probability: f64, cause: String, effect: String },
+    /// `probability` is that of label 1.
+    Causal { original_id: Id, label: u8, probability: f64 },
+}
+
+impl Prediction {
+    /// `probability` is that of class `true`, as [`Relation::class`] defines it.
+    pub fn new(relation: &Relation, target: Target, probability: f64) -> Self {
+        let (original_id, class) = (relation.original_id.clone(), verdict(probability));
+        if target == Target::Causal {
+            return Self::Causal { original_id, label: class.into(), probability };
+        }
+        let in_order = relation.span1_is_earlier();
+        let cause_is_span2 = class == in_order;
+        let [span1, span2] = [&relation.idx.span1, &relation.idx.span2].map(|ranges| relation.joined(ranges));
+        let (cause, effect) = if cause_is_span2 { (span2, span1) } else { (span1, span2) };
+        // Rounded once, so that a row and its swap get probabilities that are each other's exact complement.
+        let complement = 1.0 - probability;
+        let probability = if in_order { 1.0 - complement } else { complement };
+        Self::Direction { original_id, direction: Direction::from_cause(cause_is_span2), probability, cause, effect }
+    }
+}

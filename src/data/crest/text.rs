@@ -1,0 +1,77 @@
+//! Code points, words and sentences. Ranges count bytes unless they are said to count code points.
+
+use std::ops::Range;
+
+/// The bytes of a range of code points; `None` if it is backwards or reaches past the end.
+pub(super) fn byte_range(text: &str, chars: &Range<usize>) -> Option<Range<usize>> {
+    let length = chars.end.checked_sub(chars.start)?;
+    if text.as_bytes().get(..chars.end)?.is_ascii() {
+        return Some(chars.clone());
+    }
+    let after = |text: &str, count| text.char_indices().map(|(at, _)| at).chain([text.len()]).nth(count);
+    let start = after(text, chars.start)?;
+    Some(start..start + after(&text[start..], length)?)
+}
+
+/// The code points of a range of bytes.
+pub(super) fn char_range(text: &str, bytes: &Range<usize>) -> Range<usize> {
+    let start = text[..bytes.start].chars().count();
+    start..start + text[bytes.clone()].chars().count()
+}
+
+pub(super) fn trimmed(text: &str, bytes: Range<usize>) -> Range<usize> {
+    let rest = text[bytes.clone()].trim_start();
+    let start = bytes.end - rest.len();
+    start..start + rest.trim_end().len()
+}
+
+/// Runs of letters and digits. Chinese and Japanese have no spaces, so each of their characters is a word.
+pub(super) fn words(text: &str) -> impl Iterator<Item = &str> {
+    let stands_alone = |c| matches!(c, '\u{3040}'..='\u{9fff}' | '\u{f900}'..='\u{faff}' | '\u{20000}'..='\u{3ffff}');
+    let mut rest = text;
+    std::iter::from_fn(move || {
+        rest = rest.trim_start_matches(|c: char| !c.is_alphanumeric());
+        let first = rest.chars().next()?;
+        let end = rest.find(|c: char| !c.is_alphanumeric() || stands_alone(c)).unwrap_or(rest.len());
+        let word;
+        (word, rest) = rest.split_at(end.max(first.len_utf8()));
+        Some(word)
+    })
+}
+
+/// The sentences, trimmed. One ends at a line break or closing punctuation, unless lower case or a comma follows.
+pub(super) fn sentences(text: &str) -> Vec<Range<usize>> {
+    let (mut sentences, mut start) = (Vec::new(), 0);
+    for (at, stop) in text.match_indices(['.', '!', '?', '\n', '。', '！', '？']) {
+        if at < start {
+            continue;
+        }
+        let closers = ['.', '!', '?', '"', '\'', ')', ']', '”', '’', '」'];
+        let after = &text[at + stop.len()..];
+        let rest = if stop == "\n" { after } else { after.trim_start_matches(closers) };
+        let goes_on = || rest.trim_start().starts_with(|c: char| c.is_lowercase() || matches!(c, ',' | ';'));
+        let ends = match stop {
+            "." if ends_in_abbreviation(&text[start..at]) => false,
+            "." | "!" | "?" => rest.starts_with(char::is_whitespace) && !goes_on(),
+            "\n" => !goes_on(),
+            _ => true,
+        };
+        if ends {
+            let end = text.len() - rest.len();
+            sentences.push(trimmed(text, start..end));
+            start = end;
+        }
+    }
+    sentences.push(trimmed(text, start..text.len()));
+    sentences.retain(|sentence| !sentence.is_empty());
+    sentences
+}
+
+/// Tokenized corpora write "Mr ." as well as "Mr.".
+fn ends_in_abbreviation(text: &str) -> bool {
+    const ABBREVIATIONS: &str = "Mr Mrs Ms Dr Prof St Jr Sr Gen Gov Sen Rep Lt Col Sgt Capt Rev Mt Fig Figs vs al \
+                                 Jan Feb Aug Sept Oct Nov Dec";
+    let word = text.trim_end_matches(' ').rsplit(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
+    let is_initial = word.len() == 1 && word != "I" && word.starts_with(|c: char| c.is_ascii_uppercase());
+    is_initial || (word.len() <= 4 && ABBREVIATIONS.split(' ').any(|known| known == word))
+}

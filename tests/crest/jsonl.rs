@@ -1,0 +1,82 @@
+//! The schema, as JSON Lines.
+
+use serde_json::json;
+use wherefore::data::crest::{Relation, Target, stream};
+
+use crate::support::*;
+
+#[test]
+fn a_whole_row_is_written_as_it_was_read() {
+    let whole = json!({"original_id": "a7", "span1": ["café shut"], "span2": ["took", "off"], "signal": ["so"],
+        "context": "The café shut, so 🙂 took Friday off.", "idx": "span1 4:13\nspan2 20:24 32:35\nsignal 15:17",
+        "label": 1, "direction": 0, "source": 5, "split": 2, "ann_file": "a.xml"});
+    assert_eq!(serde_json::to_string(&row(whole.clone()).unwrap()).unwrap(), whole.to_string());
+}
+
+#[test]
+fn context_and_two_strings_are_enough() {
+    let line = r#"{"context": "下雨了，所以比赛取消。", "span1": "比赛取消", "span2": ["下雨"]}"#;
+    let relation = read("rows.jsonl", format!("\u{feff}\r\n{line}\r\n")).unwrap().remove(0);
+    assert_eq!(relation.idx.to_string(), "span1 6:10\nspan2 0:2\nsignal");
+    assert_eq!((&relation.original_id, relation.class(Target::Causal)), (&2.into(), None));
+}
+
+#[test]
+fn other_spellings_give_the_same_row() {
+    let clean = causal("It's rain, so floods", "It's rain", "floods");
+    for idx in [
+        json!("span1 0:9\r\nspan2 14:20\r\nsignal 3:3"),
+        json!("{'span1': [[0, 9]], 'span2': [(14, 20)], 'signal': []}"),
+        json!({"span1": [[0, 9]], "span2": [14, 20]}),
+        json!("span2 14:20"),
+    ] {
+        let fields = json!({"context": clean.context, "span1": r#"["It's rain"]"#, "span2": r"['flo\x6fds']", "idx": idx,
+            "signal": "['']", "label": 1.0, "direction": "0", "split": "", "ann_file": null, "extra": 1});
+        assert_eq!(row(fields).unwrap(), clean);
+    }
+}
+
+#[test]
+fn a_bad_row_is_named_with_its_cause() {
+    for (field, value, expected) in [
+        ("span1", json!("a"), "rows.jsonl:1: `span1` \"a\" occurs more than once in `context`; say which in `idx`"),
+        ("span1", json!("snow"), "does not occur in `context`"),
+        ("span1", json!([""]), "`span1` is empty"),
+        ("span2", json!(null), "`span2` is missing"),
+        ("span2", json!(" rain"), "have no order"),
+        ("span2", json!([1]), "`span2` must be a string or a list of strings"),
+        ("context", json!(" "), "`context` is missing or empty"),
+        ("idx", json!("span1 1:5"), "rows.jsonl:1: `idx` puts `span1` at 1:5, which holds \"ain \", not \"rain\""),
+        ("idx", json!("span1 0:99"), "no range in a context of 17 characters"),
+        ("idx", json!("span1 4:0"), "no range"),
+        ("idx", json!("span1 0:2 2:4"), "`span1` has 1 pieces, but `idx` has 2"),
+        ("idx", json!("cause 0:4"), "`idx` must be"),
+        ("label", json!(2), "`label` must be 1 (causal) or 0, not 2"),
+        ("direction", json!(0.5), "`direction` must be"),
+        ("split", json!(3), "`split` must be"),
+    ] {
+        let mut fields = json!({"context": "rain made a flood", "span1": "rain", "span2": "flood"});
+        fields[field] = value;
+        assert_fails(row(fields), expected);
+    }
+    assert_fails(read("rows.jsonl", "\n"), "holds no relations");
+    assert_fails(Relation::new("aaa b", "aa", "b"), "more than once");
+}
+
+#[test]
+fn rows_follow_a_bad_one() {
+    let good = r#"{"context": "a b", "span1": "a", "span2": "b"}"#;
+    let folder = folder(&[("rows", [good.as_bytes(), b"\n{\n\xff\n", good.as_bytes()].concat())]);
+    let read: Vec<bool> = stream(&folder.path().join("rows")).unwrap().map(|row| row.is_ok()).collect();
+    assert_eq!(read, [true, false, false, true]);
+}
+
+#[test]
+fn the_class_follows_the_text_and_not_the_fields() {
+    for (cause, effect, class) in [("rain", "flood", false), ("flood", "rain", true), ("rain made", "rain", false)] {
+        let relation = causal("rain made a flood", cause, effect);
+        assert_eq!([&relation, &swapped(&relation)].map(|row| row.class(Target::Direction)), [Some(class); 2]);
+        let other = Relation { label: Some(false), ..relation };
+        assert_eq!((other.class(Target::Direction), other.class(Target::Causal)), (None, Some(false)));
+    }
+}
