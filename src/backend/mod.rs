@@ -12,6 +12,7 @@ mod matmul;
 pub mod ops;
 mod real;
 pub mod records;
+mod self_attention;
 
 use std::ops::Range;
 
@@ -77,6 +78,8 @@ pub trait Backend: Sized + Send {
     fn lstm_backward(&self, op: ops::LstmBackward<Self>) -> Result<()>;
     fn pool(&self, op: ops::Pool<Self>) -> Result<()>;
     fn pool_backward(&self, op: ops::PoolBackward<Self>) -> Result<()>;
+    fn attend(&self, op: ops::Attend<Self>) -> Result<()>;
+    fn attend_backward(&self, op: ops::AttendBackward<Self>) -> Result<()>;
     fn head(&self, op: ops::Head<Self>) -> Result<()>;
     fn pack(&self, op: ops::Pack<Self>) -> Result<()>;
     fn sum_partials(&self, partials: &[&ops::Partials<Self>], gradients: &mut Self::Values) -> Result<()>;

@@ -4,6 +4,10 @@ pub use super::head::{Context, Head, HeadShape, HeadStage, HeadTraining};
 pub use super::matmul::{Destination, Matmul, Pass, Then, Weight, WeightGradient, WeightShape};
 pub use super::records::Dropout;
 use super::records::{Span, Step, Target, Word};
+pub use super::self_attention::{
+    Attend, AttendBackward, AttentionBatch, AttentionGradients, AttentionInputs, Tile, attention_tiles,
+    most_attention_tiles,
+};
 use super::{Backend, List};
 use crate::Result;
 

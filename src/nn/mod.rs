@@ -11,6 +11,7 @@ mod head;
 mod linear;
 mod parameters;
 mod pooling;
+mod self_attention;
 
 pub use bilstm::{BiLstm, BiLstmGradients, BiLstmState, Sequences, longest_first};
 pub use embedding::{Embedding, Occurrences, WordSorter};
@@ -19,3 +20,6 @@ pub use head::{Head, HeadGradients, HeadInput, HeadLabels, HeadState};
 pub use linear::Linear;
 pub use parameters::{Layout, Parameters, Tensor};
 pub use pooling::{Pooling, PoolingGradients, PoolingState};
+pub use self_attention::{
+    AttentionBatch, AttentionGradients, SelfAttention, Tile, attention_tiles, most_attention_tiles,
+};

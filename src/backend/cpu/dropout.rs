@@ -23,6 +23,12 @@ impl<F: Real> DropoutMask<F> {
         }
     }
 
+    /// Whether any factor differs from one.
+    #[inline(always)]
+    pub fn drops(self) -> bool {
+        self.threshold > 0
+    }
+
     /// The index of a row's first element in the whole batch.
     #[inline(always)]
     pub fn start(self, row: usize, width: usize) -> u32 {

@@ -12,6 +12,7 @@ mod math;
 mod matmul;
 mod memory;
 mod pooling;
+mod self_attention;
 mod threads;
 
 use std::marker::PhantomData;
@@ -149,6 +150,14 @@ impl<F: Real> Backend for Cpu<F> {
 
     fn pool_backward(&self, op: ops::PoolBackward<Self>) -> Result<()> {
         self.run(|| pooling::backward(op))
+    }
+
+    fn attend(&self, op: ops::Attend<Self>) -> Result<()> {
+        self.run(|| self_attention::forward(op))
+    }
+
+    fn attend_backward(&self, op: ops::AttendBackward<Self>) -> Result<()> {
+        self.run(|| self_attention::backward(op))
     }
 
     fn head(&self, op: ops::Head<Self>) -> Result<()> {

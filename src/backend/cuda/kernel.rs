@@ -22,11 +22,21 @@ pub const HEADERS: &[(&str, &str)] = embedded![
     "mask.cuh",
     "recurrence.cuh",
     "sample.cuh",
+    "strips.cuh",
     "tiles.cuh",
 ];
 
-pub const SOURCES: &[(&str, &str)] =
-    embedded!["adam.cu", "embedding.cu", "gather.cu", "gemm.cu", "gemm_parts.cu", "head.cu", "lstm.cu", "pooling.cu"];
+pub const SOURCES: &[(&str, &str)] = embedded![
+    "adam.cu",
+    "embedding.cu",
+    "gather.cu",
+    "gemm.cu",
+    "gemm_parts.cu",
+    "head.cu",
+    "lstm.cu",
+    "pooling.cu",
+    "self_attention.cu"
+];
 
 /// A kernel file, compiled for particular sizes.
 #[derive(Clone)]

@@ -14,6 +14,7 @@ mod memory;
 mod nvrtc;
 mod pooling;
 mod probe;
+mod self_attention;
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -172,6 +173,14 @@ impl Backend for Cuda {
 
     fn pool_backward(&self, op: ops::PoolBackward<Self>) -> Result<()> {
         self.launch(pooling::backward(op))
+    }
+
+    fn attend(&self, op: ops::Attend<Self>) -> Result<()> {
+        self.launch(self_attention::forward(self, op))
+    }
+
+    fn attend_backward(&self, op: ops::AttendBackward<Self>) -> Result<()> {
+        self.launch(self_attention::backward(self, op))
     }
 
     fn head(&self, op: ops::Head<Self>) -> Result<()> {

@@ -7,6 +7,7 @@ mod head;
 mod linear;
 mod matmul;
 mod pooling;
+mod self_attention;
 
 use wherefore::backend::records::Span;
 

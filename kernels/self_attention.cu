@@ -1,0 +1,313 @@
+// Multi-head self-attention within each sequence of an unpadded batch.
+//
+// A block takes one head of WARPS tiles at a time, and each warp owns one tile's strip of 16 tokens. Short sequences lie
+// whole in a block, so each input is read once. A long one has blocks to itself, and the strips that a warp's own must
+// meet, its partners, stream through two stages of shared memory, WARPS in a round.
+//
+// In the backward pass a warp sums the gradients of its own strip's queries and then of its keys and values, computing
+// the weights anew for each, so that no two warps add to the same sum.
+#include "dropout.cuh"
+#include "strips.cuh"
+
+constexpr int THREADS = WARPS * WARP;
+constexpr int ROUND = WARPS * STRIP;
+constexpr int HIDDEN = HEADS * HEAD_SIZE;
+constexpr float LOG2_E = 1.44269504f, LN_2 = 0.693147181f;
+
+// A strip of keys with their values, or of queries with their outputs' gradients.
+using Pair = Strip[2];
+using Stage = Pair[WARPS];
+
+// What one warp works on. Strips are named by the position of their first token in the sequence.
+struct Task {
+    const AttentionInputs& inputs;
+    Span keys, queries;
+    int warp, head, own;
+    bool as_keys;
+    // Whether the sequence lies whole in the block. Like `as_keys`, it is the same for all of a block's warps.
+    bool whole;
+    // The warp that holds a round's first partner.
+    int first_warp;
+
+    DEVICE Task(const AttentionInputs& inputs, int warp, unsigned item) : inputs(inputs), warp(warp), head(item % HEADS) {
+        const Tile& tile = (*inputs.tiles)[item / HEADS * WARPS + warp];
+        keys = tile.tokens, own = tile.position, as_keys = tile.as_keys, whole = keys.len <= ROUND;
+        queries = inputs.first_only ? Span{tile.sequence, min(keys.len, 1u)} : keys;
+        first_warp = whole ? warp - own / STRIP : 0;
+    }
+
+    // The strip that this warp fetches for the round that starts at `round`.
+    DEVICE int fetched(int round) const { return round + (warp - first_warp) * STRIP; }
+
+    // Whether there is no query at all for a long sequence's block to own.
+    DEVICE bool block_lacks_queries() const { return !whole && own / ROUND * ROUND >= queries.len; }
+
+    template <class T>
+    DEVICE Rows<T> rows(T* matrix, unsigned stride, Span span, int strip) const {
+        return {matrix + (size_t(span.start + strip) * stride + head * HEAD_SIZE), stride, int(span.len) - strip};
+    }
+
+    template <class T>
+    DEVICE Rows<T> query_rows(T* matrix, int strip) const { return rows(matrix, inputs.query_stride, queries, strip); }
+    template <class T>
+    DEVICE Rows<T> key_rows(T* matrix, int strip) const { return rows(matrix, inputs.key_stride, keys, strip); }
+    template <class T>
+    DEVICE Rows<T> output_rows(T* matrix, int strip) const { return rows(matrix, HIDDEN, queries, strip); }
+
+    DEVICE unsigned normaliser(int query) const { return queries.start * HEADS + head * queries.len + query; }
+
+    DEVICE void fetch_keys(Stage& stage, int strip) const {
+        if (strip >= keys.len) return;
+        UNROLL for (int i = 0; i < 2; ++i) stage[warp][i].fetch(key_rows(inputs.keys + i * HIDDEN, strip));
+    }
+
+    // Multiplies by dropout's factors each of the squares, whose rows are the own strip and whose columns are `partner`.
+    template <bool AS_KEYS, class... Squares>
+    DEVICE void drop(const DropoutMask& mask, int partner, Squares&... squares) const {
+        if (mask.threshold == 0) return;
+        for_each_element([&](int n, int i, int row, int column) {
+            int query = AS_KEYS ? partner + column : own + row, key = AS_KEYS ? own + row : partner + column;
+            float factor = mask.factor(mask.start(keys.start + query, HEADS * LONGEST) + head * LONGEST + key);
+            ((squares[n][i] *= factor), ...);
+        });
+    }
+};
+
+// Calls `work(task)` for this block's share of the batch.
+template <class Work>
+DEVICE void for_each_task(const AttentionInputs& inputs, Work work) {
+    // The shuffle tells the compiler that all lanes agree on the task, and so on every branch.
+    int warp = __shfl_sync(ALL_LANES, warp_index(), 0);
+    unsigned items = inputs.tiles->len / WARPS * HEADS;
+    // Neighbouring blocks take the heads of the same tokens, and so read whole rows between them.
+    for (unsigned item = blockIdx.x; item < items; item += gridDim.x) {
+        work(Task(inputs, warp, item));
+        __syncthreads();
+    }
+}
+
+DEVICE void finish_fetching() {
+    commit_copies();
+    wait_for_copies<0>();
+}
+
+// Calls `use(stage, round)` for each round of `partners` tokens, of which the first is already in `stage`, while
+// `fetch(stage, strip)` brings the next; `arrive(stage, strip)` follows the fetch. Returns the stage that is left free.
+template <class Fetch, class Arrive, class Use>
+DEVICE int for_each_round(const Task& task, int partners, int stage, Fetch fetch, Arrive arrive, Use use) {
+    // The first fetch replaces the warp's own strips, which it now holds.
+    __syncwarp();
+    for (int round = 0;; round += ROUND, stage ^= 1) {
+        bool last = round + ROUND >= partners;
+        if (!last) fetch(stage ^ 1, task.fetched(round + ROUND));
+        use(stage, round);
+        if (last) return stage ^ 1;
+        finish_fetching();
+        arrive(stage ^ 1, task.fetched(round + ROUND));
+        __syncthreads();
+    }
+}
+
+// The softmax of a strip of queries over the keys so far, and the sum of values that it weights. Scores are in bits.
+struct RunningSoftmax {
+    float most[2] = {LOWEST, LOWEST}, total[2] = {};
+    Sums<WIDTH> sums = {};
+
+    DEVICE void scale_sums(const float (&factors)[2]) {
+        UNROLL for (int n = 0; n < WIDTH / 8; ++n)
+            UNROLL for (int i = 0; i < 4; ++i) sums[n][i] *= factors[i / 2];
+    }
+
+    DEVICE void add_round(const Task& task, const DropoutMask& mask, const Strip::Held& queries, const Pair* partners, int round) {
+        int keys_left = task.keys.len - round;
+        float bits = task.inputs.scale * LOG2_E, highest[2] = {LOWEST, LOWEST}, decay[2];
+        Square scores[WARPS];
+        UNROLL for (int j = 0; j < WARPS; ++j) {
+            if (j * STRIP >= keys_left) break;
+            for_each_element([&](int n, int i, int, int column) { scores[j][n][i] = j * STRIP + column < keys_left ? 0.0f : LOWEST; });
+            partners[j][0].add_dots(scores[j], queries);
+            for_each_element([&](int n, int i, int, int) { highest[i / 2] = fmaxf(highest[i / 2], scores[j][n][i]); });
+        }
+        UNROLL for (int half = 0; half < 2; ++half) {
+            float raised = fmaxf(most[half], row_max(highest[half]) * bits);
+            decay[half] = exp2f(most[half] - raised);
+            most[half] = raised, total[half] *= decay[half];
+        }
+        if (round) scale_sums(decay);
+        UNROLL for (int j = 0; j < WARPS; ++j) {
+            if (j * STRIP >= keys_left) break;
+            for_each_element([&](int n, int i, int, int) { total[i / 2] += scores[j][n][i] = exp2f(scores[j][n][i] * bits - most[i / 2]); });
+            task.drop<false>(mask, round + j * STRIP, scores[j]);
+            partners[j][1].add_weighted(sums, scores[j]);
+        }
+    }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS, FORWARD_BLOCKS) attend(const AttendArguments args) {
+    extern __shared__ __align__(16) Stage stages[];
+    const DropoutMask mask(args.inputs.dropout, args.inputs.step);
+    for_each_task(args.inputs, [&](const Task& task) {
+        if (task.as_keys || task.block_lacks_queries()) return;
+        bool asks = task.own < task.queries.len;
+        Strip& own = stages[0][task.warp][0];
+        if (asks) own.fetch(task.query_rows(args.inputs.queries, task.own));
+        task.fetch_keys(stages[1], task.fetched(0));
+        finish_fetching();
+        __syncthreads();
+
+        Strip::Held queries;
+        if (asks) queries = own.hold();
+        RunningSoftmax softmax;
+        int free = for_each_round(
+            task, task.keys.len, 1, [&](int stage, int strip) { task.fetch_keys(stages[stage], strip); }, [](int, int) {},
+            [&](int stage, int round) {
+                if (asks) softmax.add_round(task, mask, queries, stages[stage] + task.first_warp, round);
+            });
+        if (!asks) return;
+
+        float shares[2];
+        UNROLL for (int half = 0; half < 2; ++half) {
+            float total = row_sum(softmax.total[half]);
+            int query = task.own + fragment_group() + 8 * half;
+            shares[half] = 1.0f / total;
+            if (fragment_member() == 0 && query < task.queries.len)
+                args.normalisers[task.normaliser(query)] = (softmax.most[half] + __log2f(total)) * LN_2;
+        }
+        softmax.scale_sums(shares);
+        stages[free][task.warp][0].write(task.output_rows(args.output, task.own), softmax.sums);
+    });
+}
+
+// What the gradient of a query's softmax needs.
+struct alignas(8) QueryTotals {
+    float normaliser;
+    // The mean of its weights' gradients, under those weights. It equals output · output's gradient.
+    float mean;
+};
+
+struct BackwardShared {
+    Stage stages[2];
+    // For a long sequence's outputs on their way in, and for gradients on their way out.
+    Strip spare[WARPS];
+    alignas(16) QueryTotals totals[2][WARPS][STRIP];
+};
+static_assert(sizeof(BackwardShared) == BACKWARD_BYTES);
+
+// One warp's backward pass. At first, stage 0 holds queries and stage 1 keys.
+struct Backward {
+    const AttendBackwardArguments& args;
+    const Task& task;
+    const DropoutMask& mask;
+    BackwardShared& shared;
+
+    DEVICE Strip& spare() const { return shared.spare[task.warp]; }
+
+    DEVICE void fetch_queries(int stage, int strip) const {
+        if (strip >= task.queries.len) return;
+        Pair& pair = shared.stages[stage][task.warp];
+        pair[0].fetch(task.query_rows(args.inputs.queries, strip));
+        pair[1].fetch(task.output_rows(args.output_gradient, strip));
+        if (!task.whole) spare().fetch(task.output_rows(args.output, strip));
+        const float* normaliser = args.normalisers + task.normaliser(min(strip + lane_index(), task.queries.len - 1));
+        if (lane_index() < STRIP) copy_word_async(&shared.totals[stage][task.warp][lane_index()].normaliser, normaliser, true);
+    }
+
+    // A long sequence's means: the diagonal of the product of the outputs and their gradients.
+    DEVICE void set_means_from_outputs(int stage, int strip) const {
+        if (strip >= task.queries.len) return;
+        __syncwarp();
+        Square dots = {};
+        spare().add_dots(dots, shared.stages[stage][task.warp][1].hold());
+        for_each_element([&](int n, int i, int row, int column) {
+            if (n == i / 2 && row == column) shared.totals[stage][task.warp][row].mean = dots[n][i];
+        });
+    }
+
+    // The weights between the own strip and a partner, and their gradients after dropout. `totals` are the queries'.
+    template <bool AS_KEYS>
+    DEVICE void weigh(Square& weights, Square& gradients, const Strip::Held (&own)[2], const Pair& pair, int partner,
+                      const QueryTotals* totals) const {
+        int partners_left = (AS_KEYS ? task.queries.len : task.keys.len) - partner;
+        for_each_element([&](int n, int i, int, int column) { weights[n][i] = column < partners_left ? 0.0f : LOWEST, gradients[n][i] = 0.0f; });
+        pair[0].add_dots(weights, own[0]);
+        pair[1].add_dots(gradients, own[1]);
+        float bits = args.inputs.scale * LOG2_E;
+        for_each_element([&](int n, int i, int row, int column) {
+            weights[n][i] = exp2f(weights[n][i] * bits - totals[AS_KEYS ? column : row].normaliser * LOG2_E);
+        });
+    }
+
+    // A short sequence's means: its keys are all here, so its outputs need not be read.
+    DEVICE void set_means_from_weights(const Strip::Held (&own)[2]) const {
+        QueryTotals* totals = shared.totals[0][task.warp];
+        float means[2] = {};
+        _Pragma("unroll 1") for (int partner = 0; partner < task.keys.len; partner += STRIP) {
+            Square weights, gradients;
+            weigh<false>(weights, gradients, own, shared.stages[1][task.first_warp + partner / STRIP], partner, totals);
+            task.drop<false>(mask, partner, gradients);
+            for_each_element([&](int n, int i, int, int) { means[i / 2] += weights[n][i] * gradients[n][i]; });
+        }
+        UNROLL for (int half = 0; half < 2; ++half) {
+            float mean = row_sum(means[half]);
+            int row = fragment_group() + 8 * half;
+            // Past the last query, a weight is not normalised and may be infinite.
+            if (fragment_member() == 0) totals[row].mean = task.own + row < task.queries.len ? mean : 0.0f;
+        }
+    }
+
+    // Writes the gradients of the own strip's queries, or of its keys and values.
+    template <bool AS_KEYS>
+    DEVICE void differentiate() const {
+        int partners = AS_KEYS ? task.queries.len : task.keys.len;
+        bool owns = task.own < (AS_KEYS ? task.keys.len : task.queries.len);
+        Strip::Held own[2];
+        if (owns) {
+            UNROLL for (int i = 0; i < 2; ++i) own[i] = shared.stages[AS_KEYS][task.warp][i].hold();
+            if (!AS_KEYS && task.whole) set_means_from_weights(own);
+        }
+        Sums<WIDTH> sums = {}, value_sums = {};
+        auto fetch = [&](int stage, int strip) { AS_KEYS ? fetch_queries(stage, strip) : task.fetch_keys(shared.stages[stage], strip); };
+        auto arrive = [&](int stage, int strip) {
+            if (AS_KEYS) set_means_from_outputs(stage, strip);
+        };
+        for_each_round(task, partners, !AS_KEYS, fetch, arrive, [&](int stage, int round) {
+            int end = owns ? min(round + ROUND, partners) : 0;
+            _Pragma("unroll 1") for (int partner = round, warp = task.first_warp; partner < end; partner += STRIP, ++warp) {
+                const Pair& pair = shared.stages[stage][warp];
+                const QueryTotals* totals = AS_KEYS ? shared.totals[stage][warp] : shared.totals[0][task.warp];
+                Square weights, gradients, kept;
+                weigh<AS_KEYS>(weights, gradients, own, pair, partner, totals);
+                for_each_element([&](int n, int i, int, int) { kept[n][i] = weights[n][i]; });
+                task.drop<AS_KEYS>(mask, partner, kept);
+                for_each_element([&](int n, int i, int row, int column) {
+                    float mean = totals[AS_KEYS ? column : row].mean;
+                    gradients[n][i] = (kept[n][i] * gradients[n][i] - weights[n][i] * mean) * args.inputs.scale;
+                });
+                if (AS_KEYS) pair[1].add_weighted(value_sums, kept);
+                pair[0].add_weighted(sums, gradients);
+            }
+        });
+        if (!owns) return;
+        spare().write(AS_KEYS ? task.key_rows(args.key_gradients, task.own) : task.query_rows(args.query_gradients, task.own), sums);
+        if (AS_KEYS) spare().write(task.key_rows(args.key_gradients + HIDDEN, task.own), value_sums);
+    }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS, BACKWARD_BLOCKS) attend_backward(const AttendBackwardArguments args) {
+    extern __shared__ __align__(16) BackwardShared shared[];
+    const DropoutMask mask(args.inputs.dropout, args.inputs.step);
+    for_each_task(args.inputs, [&](const Task& task) {
+        if (!task.as_keys && task.block_lacks_queries()) return;
+        Backward pass{args, task, mask, *shared};
+        int queries = task.as_keys ? task.fetched(0) : task.own;
+        pass.fetch_queries(0, queries);
+        task.fetch_keys(shared->stages[1], task.as_keys ? task.own : task.fetched(0));
+        finish_fetching();
+        if (!task.whole) pass.set_means_from_outputs(0, queries);
+        __syncthreads();
+        if (!task.as_keys) pass.differentiate<false>();
+        // The keys need the means that the sequence's other warps have found.
+        if (task.whole) __syncthreads();
+        if (task.whole || task.as_keys) pass.differentiate<true>();
+    });
+}

@@ -1,0 +1,125 @@
+//! What multi-head self-attention takes and computes, and how a batch is cut into tiles for it.
+
+use std::cmp::Reverse;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::records::{Dropout, Span, Step, shared_struct};
+use super::{Backend, List};
+
+/// The most tokens in a sequence.
+pub(super) const LONGEST: usize = 512;
+/// The tokens in a tile.
+pub(super) const STRIP: usize = 16;
+/// The tiles that a block of the GPU takes at once, one for each warp.
+pub(super) const GROUP: usize = 4;
+/// The longest sequence that lies whole in one group.
+pub(super) const SHORT: usize = GROUP * STRIP;
+
+shared_struct! {
+    /// Up to 16 tokens of one sequence. A tile with no tokens fills up its group.
+    #[derive(Debug, Pod, Zeroable)]
+    pub struct Tile {
+        /// The whole sequence.
+        tokens: Span,
+        sequence: u32,
+        /// Where in the sequence the tile starts.
+        position: u32,
+        /// A long sequence is listed twice, so that the gradients of its keys (1) and queries (0) are summed at once.
+        as_keys: u32,
+    }
+}
+
+/// The work list for a batch. A group holds either whole short sequences or a part of one long sequence.
+pub fn attention_tiles(sequences: &[Span]) -> Vec<Tile> {
+    // The longest go first, so that the last groups to finish are quick, and a group's warps have equal work.
+    let mut order: Vec<(u32, Span)> = (0..).zip(sequences.iter().copied()).collect();
+    order.sort_by_key(|(_, tokens)| Reverse(tokens.len.div_ceil(STRIP as u32)));
+    let fill_group = |tiles: &mut Vec<Tile>| tiles.resize(tiles.len().next_multiple_of(GROUP), Tile::zeroed());
+    let mut tiles = Vec::new();
+    for (sequence, tokens) in order {
+        let strips = (tokens.len as usize).div_ceil(STRIP);
+        let (strips, listings) = if strips > GROUP { (strips.next_multiple_of(GROUP), 2) } else { (strips, 1) };
+        if tiles.len() % GROUP + strips > GROUP {
+            fill_group(&mut tiles);
+        }
+        for as_keys in (0..listings).rev() {
+            tiles.extend((0..strips).map(|strip| Tile { tokens, sequence, position: (strip * STRIP) as u32, as_keys }));
+        }
+    }
+    fill_group(&mut tiles);
+    tiles
+}
+
+/// The most tiles that a batch of this many tokens and sequences can have.
+pub fn most_attention_tiles(tokens: usize, sequences: usize) -> usize {
+    // Beyond one for the sequence, the most tiles for each token are those of the shortest long sequence: 16 for 65.
+    tokens / 4 + sequences + GROUP
+}
+
+/// The sequences of a batch, and the dropout on their attention weights.
+pub struct AttentionBatch<'a, B: Backend> {
+    /// In the batch's order and consecutive, each 1 to 512 tokens long.
+    pub sequences: List<'a, B, Span>,
+    /// [`attention_tiles`] of the sequences.
+    pub tiles: List<'a, B, Tile>,
+    pub step: List<'a, B, Step>,
+    /// A weight's row is its query's token, and its column is head·512 + its key's position in the sequence.
+    pub dropout: Dropout,
+}
+
+/// What both passes read. `head_size` is even and at most 128, and `heads·head_size` is a multiple of 8.
+pub struct AttentionInputs<'a, B: Backend> {
+    pub heads: usize,
+    pub head_size: usize,
+    pub batch: &'a AttentionBatch<'a, B>,
+    /// A row [Q | K | V] for each token, or [K | V] if there are `first_queries`.
+    pub projections: &'a B::Operands,
+    /// A row for each sequence, if only its first token asks.
+    pub first_queries: Option<&'a B::Operands>,
+}
+
+impl<B: Backend> AttentionInputs<'_, B> {
+    pub(super) fn hidden(&self) -> usize {
+        self.heads * self.head_size
+    }
+
+    /// The width of a row of `projections`, which ends with K and V.
+    pub(super) fn width(&self) -> usize {
+        self.hidden() * if self.first_queries.is_some() { 2 } else { 3 }
+    }
+
+    pub(super) fn scale(&self) -> f64 {
+        (self.head_size as f64).sqrt().recip()
+    }
+
+    /// Rows count tokens even where only first tokens ask.
+    pub(super) fn dropout(&self) -> Dropout {
+        Dropout { per_sequence: 0, ..self.batch.dropout }
+    }
+}
+
+/// For each sequence and head, dropout(softmax(Q·Kᵀ/√head_size))·V.
+pub struct Attend<'a, B: Backend> {
+    pub inputs: AttentionInputs<'a, B>,
+    /// A row for each query.
+    pub output: &'a mut B::Operands,
+    /// The logarithm of each softmax's denominator, by sequence, then head, then query.
+    pub normalisers: &'a mut B::Values,
+}
+
+/// What the forward pass wrote, and the gradients, each laid out as the matrix that it belongs to.
+pub struct AttentionGradients<'a, B: Backend> {
+    pub output: &'a B::Operands,
+    pub normalisers: &'a B::Values,
+    pub output_gradient: &'a B::Operands,
+    pub projection_gradients: &'a mut B::Operands,
+    /// Present exactly if there are first queries.
+    pub first_query_gradients: Option<&'a mut B::Operands>,
+}
+
+/// Writes every used element of the gradients of the projections and first queries.
+pub struct AttendBackward<'a, B: Backend> {
+    pub inputs: AttentionInputs<'a, B>,
+    pub gradients: AttentionGradients<'a, B>,
+}
