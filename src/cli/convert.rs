@@ -1,9 +1,12 @@
-//! `wherefore sample` and `wherefore convert`, which both write JSON lines.
+//! `wherefore sample` and `wherefore convert`, which both write data files.
 
 use std::path::{Path, PathBuf};
 
-use clap::{Args, ValueEnum};
-use wherefore::data::{self, Document};
+use clap::Args;
+#[cfg(feature = "convert")]
+use clap::ValueEnum;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use wherefore::data::{self, Document, crest};
 use wherefore::files::write_atomically;
 use wherefore::train::Settings;
 use wherefore::{Error, Result};
@@ -38,44 +41,111 @@ impl Sample {
     }
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy)]
 enum Format {
-    /// An ECPE text file, or a folder that holds one with its labels
     Ecpe,
+    #[cfg(feature = "convert")]
+    Relations(crest::Format),
+}
+
+fn formats() -> impl TypedValueParser<Value = Format> {
+    let names = [PossibleValue::new("ecpe").help("An ECPE text file, or a folder that holds one with its labels")];
+    #[cfg(feature = "convert")]
+    let names =
+        names.into_iter().chain(crest::Format::value_variants().iter().filter_map(ValueEnum::to_possible_value));
+    PossibleValuesParser::new(names).map(|_name| {
+        #[cfg(feature = "convert")]
+        if let Ok(format) = crest::Format::from_str(&_name, false) {
+            return Format::Relations(format);
+        }
+        Format::Ecpe
+    })
 }
 
 #[derive(Args)]
 pub struct Convert {
     /// The corpus's format
+    #[arg(value_parser = formats())]
     format: Format,
     /// Its file or folder
     path: PathBuf,
-    /// The JSONL file to write
+    /// The file to write: .jsonl, or for relations also .csv, .xlsx, .tacred.json or a .brat folder
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
+    /// What to write, whatever the extension of `--out`
+    #[arg(long, value_name = "OUTPUT")]
+    to: Option<crest::Output>,
+    /// Set every relation's `split`, 80:10:10, keeping these rows in one part
+    #[arg(long, value_name = "BY", num_args = 0..=1, default_missing_value = "context")]
+    split: Option<crest::Grouping>,
+    /// Fixes the split
+    #[arg(long, value_name = "S", requires = "split", default_value_t = Settings::DEFAULT.seed)]
+    seed: u64,
 }
 
 impl Convert {
     pub fn run(self) -> Result<()> {
-        let Format::Ecpe = self.format;
+        match self.format {
+            Format::Ecpe => self.documents(),
+            #[cfg(feature = "convert")]
+            Format::Relations(format) => self.relations(format),
+        }
+    }
+
+    fn documents(&self) -> Result<()> {
+        if self.split.is_some() || self.to.is_some() {
+            return Err(Error::Settings("`--split` and `--to` are for relations, not for `ecpe`".into()));
+        }
         let corpus = data::load_ecpe(&self.path)?;
         note(&corpus.notes);
         write(&corpus.documents, &self.path, &self.out)?;
         tell(format_args!("wrote {} documents to {}", corpus.documents.len(), self.out.display()));
         Ok(())
     }
+
+    #[cfg(feature = "convert")]
+    fn relations(&self, format: crest::Format) -> Result<()> {
+        let output = self.to.map_or_else(|| crest::Output::for_path(&self.out), Ok)?;
+        let converted = crest::convert(format, &self.path)?;
+        note(&converted.notes);
+        note(&converted.explain_skipped());
+        let mut relations = converted.relations;
+        let mut inputs: Vec<&Path> = relations.iter().filter_map(|row| Some(&*row.origin.as_ref()?.path)).collect();
+        inputs.dedup();
+        inputs.into_iter().chain([&*self.path]).try_for_each(|input| spare_input(input, &self.out))?;
+        if let Some(by) = self.split {
+            if relations.iter().any(|row| row.split.is_some()) {
+                note(&["the input's own `split` is replaced".into()]);
+            }
+            crest::assign_parts(&mut relations, by, self.seed)?;
+            let [train, development, test] = [crest::Part::Train, crest::Part::Development, crest::Part::Test]
+                .map(|part| relations.iter().filter(|row| row.split == Some(part)).count());
+            tell(format_args!("split into {train} training, {development} development and {test} test rows"));
+        }
+        crest::save(&relations, &self.out, output)?;
+        let causal = relations.iter().filter(|row| row.label == Some(true)).count();
+        let (total, skipped, out) = (relations.len(), converted.skipped.len(), self.out.display());
+        tell(format_args!("wrote {total} relations ({causal} causal) to {out}; skipped {skipped}"));
+        Ok(())
+    }
+}
+
+fn spare_input(input: &Path, out: &Path) -> Result<()> {
+    if out.canonicalize().is_ok_and(|out| input.canonicalize().is_ok_and(|input| input == out)) {
+        let cause = "this is the input, which would be lost: choose another `--out`".into();
+        return Err(Error::File { path: out.to_owned(), cause });
+    }
+    Ok(())
 }
 
 fn write(documents: &[Document], source: &Path, out: &Path) -> Result<()> {
-    let refuse = |cause: &str| Err(Error::File { path: out.to_owned(), cause: cause.into() });
     if out
         .extension()
         .is_some_and(|extension| !["jsonl", "ndjson", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known)))
     {
-        return refuse("these documents can only be written as JSON lines: name the file .jsonl");
+        let cause = "these documents can only be written as JSON lines: name the file .jsonl".into();
+        return Err(Error::File { path: out.to_owned(), cause });
     }
-    if out.canonicalize().is_ok_and(|out| source.canonicalize().is_ok_and(|source| source == out)) {
-        return refuse("this is the input, which would be lost: choose another `--out`");
-    }
+    spare_input(source, out)?;
     write_atomically(out, |file| data::write_jsonl(documents, file))
 }

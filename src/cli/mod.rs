@@ -38,7 +38,7 @@ enum Command {
     Eval(predict::Eval),
     /// Make positive and negative samples from documents
     Sample(convert::Sample),
-    /// Convert a corpus to JSON lines
+    /// Convert a corpus to JSON lines, or relations to CSV, xlsx, brat or TACRED
     Convert(convert::Convert),
     /// Check the hand-written gradients against finite differences
     Gradcheck(gradcheck::Gradcheck),

@@ -1,5 +1,7 @@
 //! CREST, one schema for causal relations between two spans of a text (Hosseini, Broniatowski and Diab, 2021).
 
+#[cfg(feature = "convert")]
+mod corpora;
 mod mark;
 mod offsets;
 mod overlap;
@@ -8,7 +10,10 @@ mod read;
 mod relation;
 mod split;
 mod text;
+mod write;
 
+#[cfg(feature = "convert")]
+pub use corpora::{Converted, Format, convert};
 pub use mark::{Marked, Specials, mark};
 pub use offsets::Offsets;
 pub use overlap::{Grouping, groups};
@@ -16,3 +21,4 @@ pub use prediction::{Prediction, verdict};
 pub use read::{load, stream};
 pub use relation::{Direction, Part, Relation, Target};
 pub use split::{Split, assign_parts, split};
+pub use write::{Output, save};

@@ -128,6 +128,13 @@ impl Relation {
         }
     }
 
+    /// Exchanges span1 and span2 and flips `direction`, which leaves the meaning as it was.
+    pub fn swap_spans(&mut self) {
+        std::mem::swap(&mut self.span1, &mut self.span2);
+        std::mem::swap(&mut self.idx.span1, &mut self.idx.span2);
+        self.direction = self.direction.map(|direction| Direction::from_cause(direction == Direction::Forward));
+    }
+
     /// Checks that there are two different spans, and that every offset slices its piece out of the context.
     pub fn validate(&self) -> Result<()> {
         self.check().map_err(|cause| self.error(cause))

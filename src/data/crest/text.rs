@@ -39,7 +39,7 @@ pub(super) fn words(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The sentences, trimmed. One ends at a line break or closing punctuation, unless lower case or a comma follows.
+/// The sentences, trimmed. One ends at a blank line, or at closing punctuation unless lower case or a comma follows.
 pub(super) fn sentences(text: &str) -> Vec<Range<usize>> {
     let (mut sentences, mut start) = (Vec::new(), 0);
     for (at, stop) in text.match_indices(['.', '!', '?', '\n', '。', '！', '？']) {
@@ -53,7 +53,7 @@ pub(super) fn sentences(text: &str) -> Vec<Range<usize>> {
         let ends = match stop {
             "." if ends_in_abbreviation(&text[start..at]) => false,
             "." | "!" | "?" => rest.starts_with(char::is_whitespace) && !goes_on(),
-            "\n" => !goes_on(),
+            "\n" => rest.trim_start_matches([' ', '\t', '\r']).starts_with('\n'),
             _ => true,
         };
         if ends {

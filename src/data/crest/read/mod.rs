@@ -1,6 +1,6 @@
 //! Reads CREST files: JSON Lines, CSV and spreadsheets.
 
-mod fields;
+pub(super) mod fields;
 mod python;
 #[cfg(feature = "convert")]
 pub(super) mod table;

@@ -1,0 +1,48 @@
+//! SemEval-2020 task 5, subtask 2: the antecedent of a counterfactual is the cause of its consequent.
+
+use std::path::Path;
+
+use super::link::{Link, in_text_order};
+use super::{Converted, files};
+use crate::data::crest::read::fields::name;
+use crate::data::crest::read::table::records;
+use crate::data::crest::text::byte_range;
+use crate::data::crest::{Part, Relation};
+use crate::{Error, Result};
+
+pub(super) fn read(root: &Path, converted: &mut Converted) -> Result<()> {
+    let part = |path: &Path| match files::name(path) {
+        "subtask2_train.csv" => Some(Part::Train),
+        "subtask2_test.csv" => Some(Part::Test),
+        _ => None,
+    };
+    for path in files::find(root, "subtask2_train.csv or subtask2_test.csv", |path| part(path).is_some())?.iter().rev()
+    {
+        let text = files::read(path)?;
+        let mut rows = records(&text, b',');
+        let (_, header) = rows.next().ok_or_else(|| Error::file(path, "is empty"))?;
+        for (row, record) in rows {
+            let cell = |column: &str| {
+                let found = header.iter().position(|name| name == column).and_then(|index| record.get(index));
+                found.ok_or_else(|| format!("`{column}` is missing"))
+            };
+            let span = |role: &str| {
+                let (sentence, expected) = (cell("sentence")?, cell(role)?);
+                if expected == "{}" {
+                    return Err(format!("the sentence has no {role}"));
+                }
+                let offset = |which| cell(&format!("{role}_{which}id")).ok()?.parse::<usize>().ok();
+                // The corpus's ends are inclusive.
+                let bytes = || byte_range(sentence, &(offset("start")?..offset("end")?.checked_add(1)?));
+                let found = bytes().filter(|bytes| sentence[bytes.clone()].trim() == expected.trim());
+                found.ok_or_else(|| format!("the offsets of the {role} do not slice it out of the sentence"))
+            };
+            let relation = || {
+                let relation = Link::between(span("antecedent")?, span("consequent")?).within(cell("sentence")?);
+                Ok(Relation { original_id: name(cell("sentenceID")?), split: part(path), ..in_text_order(relation) })
+            };
+            converted.add(path, row, relation());
+        }
+    }
+    Ok(())
+}

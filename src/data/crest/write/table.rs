@@ -1,0 +1,68 @@
+//! CREST as CSV and as a spreadsheet. Lists are written as JSON, which Python reads as literals too.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use rust_xlsxwriter::{Workbook, XlsxError};
+use serde_json::Value;
+
+use crate::data::crest::Relation;
+use crate::data::crest::read::table::{COLUMNS, needs_guard};
+use crate::files::write_atomically;
+use crate::{Error, Result};
+
+enum Cell {
+    Empty,
+    Number(i32),
+    Text(String),
+}
+
+fn cells(relation: &Relation) -> serde_json::Result<[Cell; COLUMNS.len()]> {
+    let mut row = serde_json::to_value(relation)?;
+    Ok(COLUMNS.map(|column| match row[column].take() {
+        Value::Null => Cell::Empty,
+        Value::String(text) => Cell::Text(text),
+        // A spreadsheet would round a long id.
+        other => match other.as_i64().and_then(|number| number.try_into().ok()) {
+            Some(number) => Cell::Number(number),
+            None if column == "original_id" => Cell::Text(relation.original_id.to_string()),
+            None => Cell::Text(other.to_string()),
+        },
+    }))
+}
+
+pub(super) fn write_csv(relations: &[Relation], out: &mut dyn Write) -> io::Result<()> {
+    let mut writer = csv::Writer::from_writer(out);
+    writer.write_record(COLUMNS)?;
+    for relation in relations {
+        writer.write_record(cells(relation)?.map(|cell| match cell {
+            Cell::Empty => String::new(),
+            Cell::Number(number) => number.to_string(),
+            Cell::Text(text) if needs_guard(&text) => format!("'{text}"),
+            Cell::Text(text) => text,
+        }))?;
+    }
+    writer.flush()
+}
+
+pub(super) fn write_xlsx(relations: &[Relation], path: &Path) -> Result<()> {
+    let failed = |error: XlsxError| Error::file(path, error);
+    let mut workbook = Workbook::new();
+    let sheet = workbook.add_worksheet();
+    sheet.write_row(0, 0, COLUMNS).and_then(|sheet| sheet.set_freeze_panes(1, 0)).map_err(failed)?;
+    for (row, relation) in (1..).zip(relations) {
+        for (column, cell) in (0..).zip(cells(relation).map_err(|error| Error::file(path, error))?) {
+            let written = match cell {
+                Cell::Empty => continue,
+                Cell::Number(number) => sheet.write_number(row, column, number),
+                Cell::Text(text) => sheet.write_string(row, column, text),
+            };
+            let name = COLUMNS[usize::from(column)];
+            written.map_err(|error| {
+                relation.error(format!("`{name}` does not fit a spreadsheet, so write .jsonl: {error}"))
+            })?;
+        }
+    }
+    let bytes = workbook.save_to_buffer().map_err(failed)?;
+    write_atomically(path, |file| file.write_all(&bytes))
+}
