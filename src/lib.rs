@@ -4,6 +4,8 @@ pub mod backend;
 pub mod data;
 mod error;
 pub mod files;
+#[cfg(feature = "download")]
+mod http;
 pub mod models;
 pub mod nn;
 pub mod train;

@@ -53,10 +53,7 @@ fn keep(path: &Path, digest: &str, obtain: impl FnOnce() -> Result<Vec<u8>>) -> 
 
 #[cfg(feature = "download")]
 fn fetch(url: &str) -> Result<Vec<u8>, String> {
-    use std::time::Duration;
-
-    let request = ureq::get(url).config().timeout_connect(Some(Duration::from_secs(20)));
-    let request = request.timeout_global(Some(Duration::from_secs(300))).build();
+    let request = crate::http::agent().get(url);
     request.call().and_then(|mut response| response.body_mut().read_to_vec()).map_err(|error| error.to_string())
 }
 

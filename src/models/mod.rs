@@ -2,3 +2,4 @@
 
 pub mod conditional;
 pub mod folder;
+pub mod pretrained;
