@@ -4,3 +4,5 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 BUNDLE = REPOSITORY / "bundle"
+ENGLISH = "ntcir13_english.txt"
+RELATIONS = "eventstoryline.jsonl"

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -16,16 +16,19 @@ from gpu_check.process import Result, share
 from gpu_check.setting import Setting
 
 RESULTS = REPOSITORY / "benches/results"
-# Each part and its share of the time. w1 is last because it can use whatever the others leave.
+# Each part and the seconds that it may need, the most valuable first. Together they exceed one run's time.
 PARTS: dict[str, tuple[Callable[[Setting, float], Result], float]] = {
     "doctor": (correctness.doctor, 20),
     "probes": (correctness.probes, 20),
-    "kernels": (correctness.kernels, 70),
-    "gradcheck": (correctness.gradcheck, 30),
-    "sanitizer": (correctness.sanitizer, 80),
-    "train": (correctness.train, 50),
-    "profile": (speed.profile, 30),
+    "kernels": (correctness.kernels, 120),
+    "gradcheck": (correctness.gradcheck, 40),
+    "operations": (speed.operations, 70),
+    "train": (correctness.train, 120),
+    "w2": (speed.w2, 220),
+    "w3": (speed.w3, 200),
     "w1": (speed.w1, 170),
+    "sanitizer": (correctness.sanitizer, 120),
+    "profile": (speed.profile, 120),
 }
 SECONDS = 470
 REHEARSAL_SECONDS = 3600
@@ -57,6 +60,15 @@ def run_part(name: str, setting: Setting, deadline: float) -> Result:
     except Exception as error:  # One broken part must not cost the others their turn.
         result = {"status": "failed", "summary": f"{type(error).__name__}: {error}", "log": traceback.format_exc()}
     return {"status": result["status"], "seconds": round(time.monotonic() - began, 1)} | result
+
+
+def plan(end: float, needs: dict[str, float]) -> Iterator[tuple[str, float | None]]:
+    """Gives each part what it needs, or its share if that is more. One that would get under half gets None."""
+    for name, deadline in share(end, needs):
+        now = time.monotonic()
+        # A part that was asked for alone runs however little time it has.
+        worthwhile = end - now >= needs[name] / 2 or len(needs) == 1
+        yield name, min(max(deadline, now + needs[name]), end) if worthwhile else None
 
 
 def default_path(gpu: str | None, rehearse: bool) -> Path:
@@ -92,7 +104,7 @@ def save(path: Path, report: Result) -> None:
 def table(results: dict[str, Result]) -> str:
     lines = []
     for name, result in results.items():
-        start = f"{name:11}{result['status']:10}{result['seconds']:6.0f} s  "
+        start = f"{name:12}{result['status']:10}{result['seconds']:6.0f} s  "
         lines.append((start + result.get("summary", "").strip().replace("\n", "\n" + " " * len(start))).rstrip())
     return "\n".join(lines)
 
@@ -100,9 +112,9 @@ def table(results: dict[str, Result]) -> str:
 def check(arguments: argparse.Namespace, setting: Setting) -> bool:
     seconds = arguments.seconds or (REHEARSAL_SECONDS if setting.rehearse else SECONDS)
     # The doctor always runs, since the results are filed under the GPU's name.
-    chosen = {name: weight for name, (_, weight) in PARTS.items() if name in ("doctor", *(arguments.parts or PARTS))}
-    schedule = share(time.monotonic() + seconds, chosen)
-    results = {"doctor": run_part("doctor", setting, next(schedule)[1])}
+    chosen = {name: need for name, (_, need) in PARTS.items() if name in ("doctor", *(arguments.parts or PARTS))}
+    end = time.monotonic() + seconds
+    results = {"doctor": run_part("doctor", setting, min(time.monotonic() + chosen.pop("doctor"), end))}
     gpu = (results["doctor"].get("report", {}).get("gpu") or {}).get("name")
     if gpu and "simulat" in gpu.lower() and not setting.rehearse:
         sys.exit(f"{gpu} is not a real GPU, so its times would mean nothing; add --rehearse")
@@ -112,9 +124,14 @@ def check(arguments: argparse.Namespace, setting: Setting) -> bool:
     earlier = earlier_parts(path, identity)
     header = identity | {"date": datetime.now(UTC).isoformat(timespec="seconds")}
     save(path, header | {"parts": earlier | results})
-    for name, deadline in schedule:
-        results[name] = run_part(name, setting, deadline)
-        save(path, header | {"parts": earlier | results})
+    parts = earlier | results
+    for name, deadline in plan(end, chosen):
+        if deadline is None:
+            results[name] = {"status": "skipped", "seconds": 0, "summary": f"no time left; run tools/gpu-check {name}"}
+            parts.setdefault(name, results[name])
+        else:
+            parts[name] = results[name] = run_part(name, setting, deadline)
+        save(path, header | {"parts": parts})
 
     print(table(results))
     print(f"rehearsal only, not measured on a GPU: {path}" if setting.rehearse else f"results and logs: {path}")

@@ -4,9 +4,12 @@ import hashlib
 import json
 import os
 import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from gpu_check.process import LOG_CHARACTERS, Command, Result, run, run_tests, share, worst
+from gpu_check.process import LOG_CHARACTERS, Command, Result, combine, run, run_tests, share, worst
 from gpu_check.setting import Setting, cuda_tool
 
 SANITIZER_WEIGHTS = {"memcheck": 2, "initcheck": 2, "synccheck": 1, "racecheck": 3}
@@ -68,31 +71,43 @@ def sanitizer(setting: Setting, deadline: float) -> Result:
     return {"status": worst(tools.values()), "tools": tools, "summary": summary}
 
 
-def train(setting: Setting, deadline: float) -> Result:
-    command: Command = [setting.wherefore, "train", "conditional", *setting.workload(deadline)]
-    short = ["--max-steps", "2" if setting.rehearse else "100"]
-    runs: dict[str, Result] = {}
-    for name, limit in share(deadline, {"short": 1, "short_again": 1, "full": 1 if setting.rehearse else 3}):
-        out = setting.scratch / name
-        finished = run([*command, "--out", out, *(short if setting.rehearse or name != "full" else [])], limit)
-        result = runs[name] = finished.result()
-        if finished.status != "passed":
-            continue
-        result["weights_sha256"] = hashlib.sha256((out / "model.safetensors").read_bytes()).hexdigest()
-        if name == "full":
-            result["metrics"] = json.loads((out / "metrics.json").read_text())
-            if setting.rehearse:
-                result["metrics"] = {"test": result["metrics"]["test"]}
-            else:
-                result["wall_seconds"] = round(finished.seconds, 2)
+def train_once(setting: Setting, arguments: list[str], deadline: float) -> Result:
+    out = Path(tempfile.mkdtemp(dir=setting.scratch)) / "run"
+    finished = run([setting.wherefore, "train", *arguments, "--out", out], deadline)
+    result = finished.result()
+    if finished.status != "passed":
+        return result
+    result["weights_sha256"] = hashlib.sha256((out / "model.safetensors").read_bytes()).hexdigest()
+    metrics = json.loads((out / "metrics.json").read_text())
+    if setting.rehearse:
+        return result | {"metrics": {"test": metrics["test"]}, "summary": "trained"}
+    summary = f"trained in {finished.seconds:.1f} s, macro F1 {metrics['test']['macro_f1']:.3f}"
+    return result | {"metrics": metrics, "wall_seconds": round(finished.seconds, 2), "summary": summary}
 
-    if (status := worst(runs.values())) != "passed":
-        return {"status": status, "runs": runs}
-    identical = runs["short"]["weights_sha256"] == runs["short_again"]["weights_sha256"]
-    timing = "" if setting.rehearse else f"trained in {runs['full']['wall_seconds']} s; "
+
+def train_twice(setting: Setting, arguments: list[str] | None, steps: int, deadline: float) -> Result:
+    if arguments is None:
+        return {"status": "skipped", "summary": "the bundle has no encoder weights"}
+    short = [*arguments, "--max-steps", str(2 if setting.rehearse else steps)]
+    # The first run also compiles the kernels.
+    first, again = (train_once(setting, short, limit) for _, limit in share(deadline, {"first": 3, "again": 1}))
+    if (status := worst([first, again])) != "passed":
+        return {"status": status, "runs": [first, again]}
+    identical = first["weights_sha256"] == again["weights_sha256"]
     return {
         "status": "passed" if identical else "failed",
         "bit_identical": identical,
-        "runs": runs,
-        "summary": f"{timing}two short runs {'are bit-identical' if identical else 'DIFFER'}",
+        "runs": [first, again],
+        "summary": f"{again['summary']}; two runs {'are bit-identical' if identical else 'DIFFER'}",
     }
+
+
+def train(setting: Setting, deadline: float) -> Result:
+    words = ["conditional", *setting.workload("w1", deadline)]
+    runs: dict[str, Callable[[float], Result]] = {
+        "lstm": partial(train_twice, setting, words, 100),
+        "lstm_full": partial(train_once, setting, [*words, *["--max-steps", "2"] * setting.rehearse]),
+        "albert": partial(train_twice, setting, setting.fine_tuning("conditional", deadline), 100),
+        "direction": partial(train_twice, setting, setting.fine_tuning("direction", deadline), 500),
+    }
+    return combine("runs", {name: runs[name](limit) for name, limit in share(deadline, dict.fromkeys(runs, 1))})

@@ -32,6 +32,12 @@ def worst(results: Iterable[Result]) -> str:
     return min((str(result["status"]) for result in results), key=STATUSES_WORST_FIRST.index)
 
 
+def combine(key: str, results: Mapping[str, Result]) -> Result:
+    """The worst status, the results under `key`, and a line of summary for each."""
+    lines = [f"{name}: {result.get('summary', result['status'])}" for name, result in results.items()]
+    return {"status": worst(results.values()), key: results, "summary": "\n".join(lines)}
+
+
 @dataclass
 class Finished:
     status: str

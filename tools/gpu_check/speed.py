@@ -1,42 +1,28 @@
-"""The parts that time workload W1."""
+"""The parts that time the engine."""
 
 import csv
 import json
 import statistics
+import tempfile
 import time
+from pathlib import Path
 
-from gpu_check import REPOSITORY
-from gpu_check.process import LOG_CHARACTERS, Command, Result, run, share, worst
+from gpu_check import REPOSITORY, targets
+from gpu_check.process import LOG_CHARACTERS, Command, Result, combine, run, share
 from gpu_check.setting import Setting, cuda_tool
 
 # The default context goes first, with time to fill torch.compile's cache for the others.
 CONTEXT_WEIGHTS = {"attention": 3, "bilstm": 2, "concat": 2}
 FEW_STEPS = ["--batches", "2", "--steps", "2", "--repeats", "1"]
 SECONDS_TO_REPORT = 3
-MOST_LAUNCHES = 200
+MOST_LAUNCHES = {"w1": 200, "w2": 1200, "w3": 1200}
 DURATION = "gpu__time_duration.sum"
 
 
-def against_targets(report: Result) -> Result:
-    """The targets are set for an H100. `met` is null where a missing baseline leaves it open."""
-    step, memory = report["engine"]["step_ms"]["median"], report["engine"]["device_bytes"]
-    plain, best = report["speedup_over_plain"], report["speedup_over_best"]
-    return {
-        "step_ms": {"value": step, "at_most": 0.3, "met": step <= 0.3},
-        "speedup_over_best": {
-            "value": best,
-            "at_least": 4,
-            "met": best >= 4 and (None if report["excluded"] else True),
-        },
-        "speedup_over_plain": {"value": plain, "at_least": 15, "met": plain >= 15},
-        "device_bytes": {"value": memory, "under": 10**9, "met": memory < 10**9},
-    }
-
-
-def compare(setting: Setting, context: str, deadline: float) -> Result:
-    out = setting.scratch / f"w1-{context}.json"
-    command: list[str] = [setting.python, str(REPOSITORY / "tools/pytorch/compare.py"), *setting.workload(deadline)]
-    command += ["--binary", str(setting.wherefore), "--context", context, "--out", str(out)]
+def compare(setting: Setting, workload: str, options: list[str], deadline: float) -> Result:
+    out = Path(tempfile.mkdtemp(dir=setting.scratch)) / "report.json"
+    command = [setting.python, str(REPOSITORY / "tools/pytorch/compare.py"), *setting.workload(workload, deadline)]
+    command += ["--binary", str(setting.wherefore), *options, "--out", str(out)]
     command += ["--seconds", str(max(deadline - time.monotonic() - SECONDS_TO_REPORT, 0))]
     if setting.rehearse:
         command += ["--rehearse", "--threads", "1", *FEW_STEPS]
@@ -47,10 +33,12 @@ def compare(setting: Setting, context: str, deadline: float) -> Result:
     result = finished.result() | report
     notes = []
     if "best" in report:
-        targets = result["targets"] = against_targets(report)
-        notes.append(f"{targets['step_ms']['value']:.3f} ms, {report['engine']['device_bytes'] / 1e6:.0f} MB")
+        result["targets"] = targets.of_step(report)
+        notes.append(f"{report['engine']['step_ms']['median']:.3f} ms, {report['engine']['device_bytes'] / 1e6:.0f} MB")
+        if peak := result["targets"].get("share_of_peak", {}).get("value"):
+            notes.append(f"{peak:.0%} of the dense bf16 peak")
         notes.append(f"{report['speedup_over_plain']:.1f}x plain, {report['speedup_over_best']:.1f}x {report['best']}")
-        if missed := [name for name, target in targets.items() if target["met"] is False]:
+        if missed := targets.missed(result["targets"]):
             notes.append("targets missed: " + ", ".join(missed))
     if report["excluded"]:
         notes.append("excluded: " + ", ".join(report["excluded"]))
@@ -60,13 +48,45 @@ def compare(setting: Setting, context: str, deadline: float) -> Result:
     return result | {"summary": "; ".join(notes) or result["status"]}
 
 
-def for_each_context(results: dict[str, Result]) -> Result:
-    lines = [f"{context}: {result.get('summary', result['status'])}" for context, result in results.items()]
-    return {"status": worst(results.values()), "contexts": results, "summary": "\n".join(lines)}
-
-
 def w1(setting: Setting, deadline: float) -> Result:
-    return for_each_context({name: compare(setting, name, limit) for name, limit in share(deadline, CONTEXT_WEIGHTS)})
+    limits = share(deadline, CONTEXT_WEIGHTS)
+    return combine("contexts", {name: compare(setting, "w1", ["--context", name], limit) for name, limit in limits})
+
+
+def w2(setting: Setting, deadline: float) -> Result:
+    return compare(setting, "w2", ["--repeats", "3"], deadline)
+
+
+def w3(setting: Setting, deadline: float) -> Result:
+    return compare(setting, "w3", [], deadline)
+
+
+def time_operations(setting: Setting, workload: str, deadline: float) -> Result:
+    bench: Command = [setting.wherefore, "bench", *setting.workload(workload, deadline), "--operations"]
+    finished = run([*bench, *FEW_STEPS * setting.rehearse], deadline)
+    if finished.status != "passed":
+        return finished.result()
+    path = setting.scratch / f"{workload}-operations.json"
+    path.write_text(finished.stdout)
+    script = REPOSITORY / "tools/pytorch/operations.py"
+    finished = run([setting.python, script, path, *["--rehearse"] * setting.rehearse], deadline)
+    if finished.status != "passed":
+        return finished.result()
+    found = json.loads(finished.stdout)["operations"]
+    if not found:
+        return {"status": "failed", "summary": "the engine timed no operation"}
+    for operation in found:
+        if lengths := operation.pop("lengths", None):
+            operation |= {"sequences": len(lengths), "tokens": sum(lengths), "longest": max(lengths)}
+        if not setting.rehearse:
+            operation["targets"] = targets.of_operation(workload, operation)
+    lines = [f"{len(found)} operations", *(targets.describe_operation(each) for each in found if not setting.rehearse)]
+    return {"status": "passed", "operations": found, "summary": "\n".join(lines)}
+
+
+def operations(setting: Setting, deadline: float) -> Result:
+    limits = share(deadline, {"w2": 2, "w3": 1})
+    return combine("workloads", {name: time_operations(setting, name, limit) for name, limit in limits})
 
 
 def read_launches(log: str) -> list[tuple[str, float]]:
@@ -79,14 +99,16 @@ def read_launches(log: str) -> list[tuple[str, float]]:
     ]
 
 
-def profile_context(setting: Setting, ncu: str | None, context: str, deadline: float) -> Result:
-    bench: Command = [setting.wherefore, "bench", *setting.workload(deadline), "--context", context, *FEW_STEPS]
+def profile_one(setting: Setting, ncu: str | None, name: str, deadline: float) -> Result:
+    """`name` is a context of w1, or another workload."""
+    workload, context = ("w1", ["--context", name]) if name in CONTEXT_WEIGHTS else (name, [])
+    bench: Command = [setting.wherefore, "bench", *setting.workload(workload, deadline), *context, *FEW_STEPS]
     if ncu is None:
         result = run(bench, deadline).result()
         return {"status": "skipped", "summary": "ran without ncu"} if result["status"] == "passed" else result
-    path = setting.scratch / f"ncu-{context}.csv"
+    path = setting.scratch / f"ncu-{name}.csv"
     options = ["--clock-control", "none", "--cache-control", "none", "--metrics", DURATION, "--print-units", "base"]
-    options += ["--launch-count", str(MOST_LAUNCHES), "--csv", "--log-file", str(path)]
+    options += ["--launch-count", str(MOST_LAUNCHES[workload]), "--csv", "--log-file", str(path)]
     finished = run([ncu, *options, *bench], deadline)
     log = path.read_text(errors="replace") if path.exists() else ""
     launches = read_launches(log)
@@ -111,5 +133,5 @@ def profile_context(setting: Setting, ncu: str | None, context: str, deadline: f
 
 def profile(setting: Setting, deadline: float) -> Result:
     ncu = None if setting.rehearse else cuda_tool("ncu")
-    limits = share(deadline, CONTEXT_WEIGHTS)
-    return for_each_context({name: profile_context(setting, ncu, name, limit) for name, limit in limits})
+    limits = share(deadline, {"w2": 12, "w3": 12, **CONTEXT_WEIGHTS})
+    return combine("workloads", {name: profile_one(setting, ncu, name, limit) for name, limit in limits})

@@ -9,28 +9,45 @@ EXACT = 1000
 @dataclass(frozen=True)
 class Arrangement:
     precision: str
-    """`f32`, `tf32`, or `fp16` (LSTMs in fp16, the rest in TF32, master weights in f32)."""
+    """`f32`, `tf32`, or `fp16` (LSTMs in fp16, the rest in TF32, master weights in f32); for a pretrained
+    encoder, `f32` or `bf16`."""
     buckets: int = PACKED
-    """At most this many length buckets; `PACKED` is one packed sequence, `EXACT` a bucket for each length."""
+    """At most this many length buckets; `EXACT` is a bucket for each length. `PACKED` is one packed sequence for an
+    LSTM, and rows that each hold several sequences for a transformer."""
     plain: bool = False
-    """The reference model and default Adam, with nothing tuned."""
+    """The reference model and its optimizer, with nothing tuned."""
     graph: bool = False
-    """One CUDA graph for the whole step, and so the same padded shapes for every batch."""
+    """The whole step in a CUDA graph, and so batches padded to one size or a few."""
     streams: bool = False
     aligned: bool = False
     compiled: bool = False
+    varlen: bool = False
+    """Variable-length FlashAttention, in place of buckets."""
+    cudnn: bool = False
+    """cuDNN's attention, in place of the memory-efficient kernel."""
 
     @property
     def name(self) -> str:
         if self.plain:
             return "plain"
         shape = {PACKED: "packed", EXACT: "exact"}.get(self.buckets, f"buckets{self.buckets}")
-        options = [option for option in ("graph", "streams", "aligned", "compiled") if getattr(self, option)]
-        return "-".join([shape, self.precision, *options])
+        options = [option for option in ("graph", "streams", "aligned", "cudnn", "compiled") if getattr(self, option)]
+        return "-".join(["varlen" if self.varlen else shape, self.precision, *options])
 
 
-def starting_points(device: str, engine_precision: str) -> list[Arrangement]:
+def transformer_starting_points(workload: str, device: str, precision: str) -> list[Arrangement]:
+    if device == "cpu":
+        return [Arrangement("f32", plain=True), *(Arrangement("f32", count) for count in (EXACT, PACKED))]
+    packed = Arrangement(precision, graph=True)
+    # FlashAttention and cuDNN's attention take no f32.
+    narrow = [replace(packed, cudnn=True), replace(packed, varlen=True)] if precision == "bf16" else []
+    return [Arrangement(precision, plain=True), packed, *narrow, replace(packed, buckets=6 if workload == "w2" else 1)]
+
+
+def starting_points(workload: str, device: str, engine_precision: str) -> list[Arrangement]:
     """Plain first, then the likeliest winners, in case time runs out."""
+    if workload != "w1":
+        return transformer_starting_points(workload, device, engine_precision)
     if device == "cpu":
         return [Arrangement("f32", plain=True), *(Arrangement("f32", count) for count in (EXACT, 12, 8, 5, PACKED))]
     # cuDNN's LSTM uses TF32 unless told otherwise, which is no match for the engine's true f32.
@@ -46,9 +63,9 @@ def starting_points(device: str, engine_precision: str) -> list[Arrangement]:
     return list(dict.fromkeys(arrangements))
 
 
-def refinements(device: str) -> tuple[str, ...]:
+def refinements(workload: str, device: str) -> tuple[str, ...]:
     """Options to switch on, one after the other, in whichever arrangement is fastest so far."""
-    return ("streams", "aligned", "compiled") if device == "cuda" else ("compiled",)
+    return ("streams", "aligned", "compiled") if (workload, device) == ("w1", "cuda") else ("compiled",)
 
 
 def refine(arrangement: Arrangement, option: str) -> Arrangement:

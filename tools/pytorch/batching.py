@@ -77,7 +77,8 @@ class HeadBatch:
 
     @property
     def rows(self) -> int:
-        return self.pair_real.numel() + len(self.context_cell)
+        rows: int = self.pair_real.numel() + len(self.context_cell)
+        return rows
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Times a training step of workload W1 in the engine, then in plain and in tuned PyTorch, on the same batches.
+"""Times a training step of a workload in the engine, then in plain and in tuned PyTorch, on the same batches.
 
 The table goes to standard error and the JSON to standard output or --out. The exit status is 1 unless plain PyTorch
 and at least one tuned arrangement computed the engine's loss.
@@ -23,20 +23,25 @@ from schema import CONTEXTS
 
 Result = dict[str, Any]
 LEAST_SECONDS = 20
-ENGINE_OPTIONS = ("hidden", "embedding_size", "batch_size", "batches", "steps", "repeats", "precision", "threads")
+SIZES = ("hidden", "embedding_size", "batch_size", "batches")
+ENGINE_OPTIONS = ("encoder", "context", *SIZES, "steps", "repeats", "precision", "threads")
+STEPS = {"w1": {"cpu": 16, "cuda": 64}, "w2": {"cpu": 1, "cuda": 16}, "w3": {"cpu": 4, "cuda": 64}}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", required=True, help="the wherefore executable")
-    parser.add_argument("--data", required=True)
+    parser.add_argument("--workload", default="w1", choices=STEPS)
+    parser.add_argument("--data", required=True, help="a corpus; for w3, a CREST JSONL file")
+    parser.add_argument("--encoder", help="for w2 and w3: a folder or a Hugging Face name")
+    parser.add_argument("--seeded", action="store_true", help="give the encoder random weights")
     parser.add_argument("--device", required=True, choices=("cpu", "cuda"))
-    parser.add_argument("--context", default="attention", choices=CONTEXTS)
+    parser.add_argument("--context", choices=CONTEXTS, help="for w1 and w2 (default: attention)")
     parser.add_argument("--precision", choices=("bf16", "f32"), help="the engine's; PyTorch gets the same class")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    for size in ("--hidden", "--embedding-size", "--batch-size", "--batches"):
-        parser.add_argument(size, type=int, help="as for wherefore bench")
-    parser.add_argument("--steps", type=int, help="in each timed run (default: 16 on the CPU, 64 on a GPU)")
+    for size in SIZES:
+        parser.add_argument("--" + size.replace("_", "-"), type=int, help="as for wherefore bench")
+    parser.add_argument("--steps", type=int, help="in each timed run (the default suits the workload and device)")
     parser.add_argument("--repeats", type=int, default=5, help="timed runs")
     parser.add_argument("--seconds", type=float, default=math.inf, help="give up on what is not done by then")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which is slow to start")
@@ -44,15 +49,24 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()
     if arguments.steps is None:
-        arguments.steps = 16 if arguments.device == "cpu" else 64
+        arguments.steps = STEPS[arguments.workload][arguments.device]
+    if (arguments.workload == "w1") != (arguments.encoder is None):
+        parser.error("w2 and w3 need --encoder, and w1 takes none")
+    if arguments.workload != "w3":
+        arguments.context = arguments.context or "attention"
+    if arguments.workload != "w1" and arguments.device == "cpu" and arguments.batches is None:
+        # Each batch is visited once before the timing, and a step takes seconds or minutes.
+        arguments.batches = arguments.steps
     if min(arguments.steps, arguments.repeats, arguments.threads) < 1:
         parser.error("--steps, --repeats and --threads must be at least 1")
     return arguments
 
 
 def run_engine(arguments: argparse.Namespace, folder: Path) -> Result:
-    command = [arguments.binary, "bench", "--data", arguments.data, "--context", arguments.context]
-    command += ["--device", arguments.device, "--export", str(folder)]
+    command = [arguments.binary, "bench", "--data", arguments.data, "--device", arguments.device]
+    command += ["--export", str(folder), *["--seeded"] * arguments.seeded]
+    if arguments.workload != "w1":
+        command += ["--workload", arguments.workload]
     for option in ENGINE_OPTIONS:
         if (value := getattr(arguments, option)) is not None:
             command += ["--" + option.replace("_", "-"), str(value)]
@@ -126,11 +140,11 @@ def compare(arguments: argparse.Namespace, folder: Path) -> Result:
         results[arrangement] = result | {"seconds": round(time.monotonic() - began, 1)}
         print(f"{arrangement.name}: {result['status']}", file=sys.stderr)
 
-    plain, *tuned = starting_points(arguments.device, engine["precision"])
+    plain, *tuned = starting_points(arguments.workload, arguments.device, engine["precision"])
     if reference["status"] == "passed":
         for arrangement in (plain, *tuned):
             attempt(arrangement)
-        for option in refinements(arguments.device):
+        for option in refinements(arguments.workload, arguments.device):
             # Times mean nothing in a rehearsal, which must still try every option on a graph's shapes.
             leader = tuned[0] if arguments.rehearse else fastest({k: v for k, v in results.items() if not k.plain})
             if leader and refine(leader, option) not in results and not (option == "compiled" and arguments.no_compile):
@@ -138,7 +152,7 @@ def compare(arguments: argparse.Namespace, folder: Path) -> Result:
 
     passed = [arrangement for arrangement, result in results.items() if result["status"] == "passed"]
     report: Result = {
-        "workload": "W1",
+        "workload": arguments.workload.upper(),
         "context": arguments.context,
         "rehearsal": arguments.rehearse,
         "valid": plain in passed and len(passed) > 1,
@@ -151,7 +165,7 @@ def compare(arguments: argparse.Namespace, folder: Path) -> Result:
     }
     if arguments.rehearse:
         for result in (engine, *results.values()):
-            for key in ("step_ms", "prepare_ms", "peak_host_bytes", "device_bytes", "seconds"):
+            for key in ("step_ms", "prepare_ms", "peak_host_bytes", "device_bytes", "allocated_bytes", "seconds"):
                 result.pop(key, None)
     elif report["valid"] and (best := fastest(results)):
         report["best"] = best.name
@@ -165,8 +179,10 @@ def table(report: Result) -> str:
         return "-" if size is None else f"{size / 1e6:.0f}"
 
     engine = report["engine"]
+    context = f", {report['context']} context" if report["context"] else ""
+    threads = f", {engine['threads']} threads" if engine["threads"] else ""
     lines = [
-        f"W1, {report['context']} context, {engine['device']}, {engine['precision']}, {engine['threads']} threads",
+        f"{report['workload']}{context}, {engine['device']}, {engine['precision']}{threads}",
         f"{'':46}{'median ms':>10}{'min':>10}{'max':>10}{'/ engine':>10}{'host MB':>9}{'GPU MB':>8}",
     ]
     for name, result in {"wherefore": engine, **report["arrangements"]}.items():
@@ -178,6 +194,8 @@ def table(report: Result) -> str:
             row = f"loss {result['loss']:.7g}, not timed"
         else:
             row = f"excluded, {result['status']}: {result.get('error', 'no time left').splitlines()[0]}"
+        if (parts := result.get("most_parts", 1)) > 1:
+            name += f" (in up to {parts} parts)"
         lines.append(f"{name:46}{row}")
     if "best" in report:
         lines.append(

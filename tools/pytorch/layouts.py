@@ -25,8 +25,8 @@ Bucket = tuple[int, ...]
 """The room that each sequence has, longest first."""
 
 
-def round_up(size: int) -> int:
-    return -(-size // TENSOR_CORE_MULTIPLE) * TENSOR_CORE_MULTIPLE
+def round_up(size: int, multiple: int = TENSOR_CORE_MULTIPLE) -> int:
+    return -(-size // multiple) * multiple
 
 
 def envelope(batches: list[list[int]]) -> list[int]:
@@ -225,7 +225,20 @@ def dropout_mask(like: Tensor, rate: float) -> Tensor:
     return mask.div_(1 - rate)
 
 
-uncompiled_dropout_mask: Callable[[Tensor, float], Tensor] = torch.compiler.disable(dropout_mask)
+# As an operator of its own, it stays whole under torch.compile without breaking the graph.
+opaque_dropout_mask = torch.library.custom_op(
+    "baseline::dropout_mask", dropout_mask, mutates_args=(), tags=[torch.Tag.nondeterministic_seeded]
+)
+opaque_dropout_mask.register_fake(lambda like, _rate: torch.empty_like(like))
+
+
+def fast_dropout(values: Tensor, rate: float) -> Tensor:
+    if rate == 0:
+        return values
+    if values.is_cuda:
+        return functional.dropout(values, rate)
+    mask: Tensor = opaque_dropout_mask(values.detach(), rate)
+    return values * mask
 
 
 class TunedModel(Model):
@@ -233,11 +246,7 @@ class TunedModel(Model):
 
     def encode(self, batch: Batch) -> Tensor:
         # index_select's gradient is one scatter; nn.Embedding's sorts first.
-        words = self.embedding.weight.index_select(0, batch.words.items)
-        if words.is_cuda or not self.training:
-            words = self.dropout(words)
-        else:
-            words = words * uncompiled_dropout_mask(words, self.dropout.p)
+        words = fast_dropout(self.embedding.weight.index_select(0, batch.words.items), self.dropout.p * self.training)
         states = batch.words.run(self.word_lstm, words).float()
         rows = batch.rows
         scores = (states @ self.word_attention.weight[0]).masked_fill(~batch.word_real, -torch.inf)

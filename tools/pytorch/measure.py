@@ -14,16 +14,20 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from arrangements import Arrangement
-from schema import Workload
-from training_step import Trainer
+from fine_tuning_step import FineTuner, PlainFineTuner, TunedFineTuner
+from schema import FineTuning, Workload
+from training_step import Trainer, WordTrainer
 
 # Relative errors. The loss is compared with the engine's, whose precision bounds the agreement too.
 LOSS_TOLERANCE = {"f32": 1e-5, "tf32": 1e-3, "fp16": 1e-3, "bf16": 4e-3}
+# Rounding to bf16 builds up over a dozen layers.
+DEEP_LOSS_TOLERANCE = {"f32": 1e-5, "bf16": 1e-2}
 # An untrained model's loss hardly depends on its encoder, so every gradient is also compared with plain f32 PyTorch's.
-GRADIENT_TOLERANCE = {"f32": 1e-3, "tf32": 3e-2, "fp16": 3e-2}
+GRADIENT_TOLERANCE = {"f32": 1e-3, "tf32": 3e-2, "fp16": 3e-2, "bf16": 0.1}
 # A tensor's gradient can all but cancel; it is judged as if it had at least this share of the whole gradient's norm.
-GRADIENT_FLOOR = 1e-4
+GRADIENT_FLOOR = {"f32": 1e-4, "tf32": 1e-4, "fp16": 1e-4, "bf16": 3e-3}
 REFERENCE_GRADIENTS = "gradients.safetensors"
+UNCANCELLED_NORMS = "uncancelled.json"
 
 
 def set_up(arrangement: Arrangement, device: str, threads: int) -> None:
@@ -41,34 +45,45 @@ def set_up(arrangement: Arrangement, device: str, threads: int) -> None:
     torch.set_num_threads(threads)
 
 
-def load(arrangement: Arrangement, folder: Path, device: str, threads: int) -> tuple[Workload, Trainer]:
+def load(arrangement: Arrangement, folder: Path, device: str, threads: int) -> Trainer[Any]:
     set_up(arrangement, device, threads)
-    workload = Workload.from_json(json.loads((folder / "workload.json").read_text()))
-    return workload, Trainer(arrangement, workload, load_file(folder / "model.safetensors"), device)
+    workload, weights = json.loads((folder / "workload.json").read_text()), load_file(folder / "model.safetensors")
+    if "encoder" not in workload:
+        return WordTrainer(arrangement, Workload.from_json(workload), weights, device)
+    tuner = PlainFineTuner if arrangement.plain else TunedFineTuner
+    return tuner(arrangement, FineTuning.from_json(workload), weights, device)
 
 
 def write_reference(folder: Path, device: str, threads: int) -> dict[str, Any]:
-    _, trainer = load(Arrangement("f32", plain=True), folder, device, threads)
-    loss = trainer.start(dropout=0.0)(0).item()
+    trainer = load(Arrangement("f32", plain=True), folder, device, threads)
+    loss = trainer.start(checking=True)(0).item()
     save_file(trainer.gradients(), folder / REFERENCE_GRADIENTS)
+    if isinstance(trainer, FineTuner):
+        (folder / UNCANCELLED_NORMS).write_text(json.dumps(trainer.uncancelled_norms()))
     return {"status": "passed", "version": str(torch.__version__), "loss": loss}
 
 
-def gradient_errors(gradients: dict[str, Tensor], reference: dict[str, Tensor]) -> dict[str, float]:
-    floor = GRADIENT_FLOOR * math.hypot(*(tensor.norm().item() for tensor in reference.values()))
+def gradient_errors(gradients: dict[str, Tensor], folder: Path, precision: str) -> dict[str, float]:
+    reference = load_file(folder / REFERENCE_GRADIENTS)
+    norms = {name: tensor.norm().item() for name, tensor in reference.items()}
+    floor = GRADIENT_FLOOR[precision] * math.hypot(*norms.values())
+    # An untrained encoder sees all samples alike, so opposite labels' gradients cancel; their rounding errors do not.
+    uncancelled = json.loads((folder / UNCANCELLED_NORMS).read_text()) if precision == "bf16" else {}
     return {
-        name: (gradients[name] - expected).nan_to_num(nan=math.inf).norm().item() / max(expected.norm().item(), floor)
+        name: (gradients[name] - expected).nan_to_num(nan=math.inf).norm().item()
+        / max(norms[name], floor, uncancelled.get(name, 0))
         for name, expected in reference.items()
     }
 
 
-def check(trainer: Trainer, folder: Path, engine: dict[str, Any]) -> dict[str, Any]:
+def check(trainer: Trainer[Any], folder: Path, engine: dict[str, Any]) -> dict[str, Any]:
     """Takes one real step, graph and all, from the initial weights with dropout off."""
     precision = trainer.arrangement.precision
-    loss = trainer.start(dropout=0.0)(0).item()
-    errors = gradient_errors(trainer.gradients(), load_file(folder / REFERENCE_GRADIENTS))
+    loss = trainer.start(checking=True)(0).item()
+    errors = gradient_errors(trainer.gradients(), folder, precision)
     worst = max(errors, key=errors.__getitem__)
-    if not math.isclose(loss, engine["loss"], rel_tol=max(LOSS_TOLERANCE[p] for p in (precision, engine["precision"]))):
+    tolerance = DEEP_LOSS_TOLERANCE if isinstance(trainer, FineTuner) else LOSS_TOLERANCE
+    if not math.isclose(loss, engine["loss"], rel_tol=max(tolerance[p] for p in (precision, engine["precision"]))):
         return {"status": "mismatch", "error": f"its loss is {loss:.7g}, the engine's is {engine['loss']:.7g}"}
     if errors[worst] > GRADIENT_TOLERANCE[precision]:
         return {"status": "mismatch", "error": f"the gradient of {worst} is off by {errors[worst]:.2g} of its norm"}
@@ -83,17 +98,17 @@ def peak_host_bytes() -> int | None:
 def measure(
     arrangement: Arrangement, folder: Path, engine: dict[str, Any], device: str, threads: int, steps: int, repeats: int
 ) -> dict[str, Any]:
-    workload, trainer = load(arrangement, folder, device, threads)
+    trainer = load(arrangement, folder, device, threads)
     result = check(trainer, folder, engine)
     if result["status"] != "passed":
         return result
     if trainer.on_gpu:
-        trainer.optimizer.zero_grad()
+        trainer.drop_gradients()
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
 
-    step = trainer.start(workload.config.dropout)
-    batches = len(workload.batches)
+    step = trainer.start(checking=False)
+    batches = len(trainer.batches)
     times = []
     # The first run is not timed. It visits every batch, so that each shape's kernels are built and cached.
     for first, count in [(0, batches)] + [(run * steps, steps) for run in range(repeats)]:
@@ -106,7 +121,9 @@ def measure(
     if not math.isfinite(loss.item()):
         return {"status": "mismatch", "error": "its loss is not finite after training"}
     return result | {
+        **trainer.describe(),
         "step_ms": {"median": statistics.median(times[1:]), "min": min(times[1:]), "max": max(times[1:])},
         "peak_host_bytes": peak_host_bytes(),
         "device_bytes": torch.cuda.max_memory_reserved() if trainer.on_gpu else None,
+        "allocated_bytes": torch.cuda.max_memory_allocated() if trainer.on_gpu else None,
     }

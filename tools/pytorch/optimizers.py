@@ -49,7 +49,7 @@ class Lamb(torch.optim.Optimizer):
 
 
 def trust_ratio(weight_norm: Tensor, update_norm: Tensor) -> Tensor:
-    return torch.where((weight_norm > 0) & (update_norm > 0), weight_norm / update_norm, 1.0)
+    return (weight_norm / update_norm).masked_fill((weight_norm == 0) | (update_norm == 0), 1)
 
 
 class PlainOptimizer:

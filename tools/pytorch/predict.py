@@ -1,11 +1,14 @@
 """Opens a trained run folder in PyTorch and prints predictions, to compare with `wherefore predict`.
 
-Words must already be separated by spaces: this script segments nothing.
+For a word-embedding model, words must already be separated by spaces: this script segments nothing. For a direction
+model, each span must be contiguous, apart from the other, and in a context short enough to need no window.
 """
 
 import argparse
 import json
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,37 +17,114 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from batching import make_batch
-from reference import Model
-from schema import Config, Sample
+from reference import Model, Output
+from schema import Config, HeadConfig, Objective, Sample
 
 UNKNOWN_WORD = 0
 CONDITION_THRESHOLD = 0.1
+MARKERS = ("[unused1]", "[unused2]", "[unused3]", "[unused4]")
+
+Row = dict[str, Any]
+Predict = Callable[[Row], Row]
 
 
-def open_run(folder: Path) -> tuple[Model, dict[str, int]]:
-    saved = json.loads((folder / "config.json").read_text(encoding="utf-8"))
-    if (saved["format_version"], saved["task"]) != (1, "conditional"):
-        raise ValueError("config.json does not describe a conditional model of format version 1")
-    model = Model(Config(**saved["model"])).eval()
+def open_word_model(folder: Path, config: Config) -> Predict:
+    model = Model(config).eval()
     model.load_state_dict(load_file(folder / "model.safetensors"), strict=True)
     words = (folder / "vocab.txt").read_text(encoding="utf-8").removesuffix("\n").split("\n")
-    if len(words) != model.embedding.num_embeddings:
-        raise ValueError(f"vocab.txt has {len(words)} words, but the model has {model.embedding.num_embeddings}")
-    return model, {word: row for row, word in enumerate(words)}
+    if len(words) != config.vocabulary_size:
+        raise ValueError(f"vocab.txt has {len(words)} words, but the model has {config.vocabulary_size}")
+    vocabulary = {word: row for row, word in enumerate(words)}
+
+    def word_ids(clause: str) -> list[int]:
+        return [vocabulary.get(word, UNKNOWN_WORD) for word in clause.split()] or [UNKNOWN_WORD]
+
+    return partial(predict_conditional, word_ids, lambda sample: model(make_batch([sample], config)))
 
 
-def predict(model: Model, vocabulary: dict[str, int], document: dict[str, Any]) -> dict[str, Any]:
-    clauses = [
-        [vocabulary.get(word, UNKNOWN_WORD) for word in clause.split()] or [UNKNOWN_WORD]
-        for clause in document["clauses"]
-    ]
+def open_pretrained_model(folder: Path, config: HeadConfig, encoder: dict[str, Any]) -> Predict:
+    # A word-embedding model opens without transformers.
+    from transformers import AutoTokenizer
+
+    from pretrained import clause_ids, make_model, output_of, padded_part
+
+    model = make_model(encoder, config).eval()
+    model.load_state_dict(load_file(folder / "model.safetensors"), strict=True)
+    tokenizer = AutoTokenizer.from_pretrained(folder, config=model.encoder.config)
+    token_ids = partial(clause_ids, tokenizer, positions=model.encoder.config.max_position_embeddings)
+
+    def judge(sample: Sample) -> Any:
+        return output_of(model, padded_part([sample], [sample], config, Objective()))
+
+    return partial(predict_conditional, token_ids, judge)
+
+
+def open_direction_model(folder: Path) -> Predict:
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    model, report = AutoModelForSequenceClassification.from_pretrained(folder, output_loading_info=True)
+    if missing := sorted(report["missing_keys"]):
+        raise ValueError(f"the tensor {missing[0]} is missing")
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    if absent := set(MARKERS) - tokenizer.get_vocab().keys():
+        raise ValueError(f"the tokenizer has no {min(absent)}")
+    return partial(predict_direction, model.eval(), tokenizer)
+
+
+def open_run(folder: Path) -> Predict:
+    saved = json.loads((folder / "config.json").read_text(encoding="utf-8"))
+    if "model_type" in saved:
+        return open_direction_model(folder)
+    if (saved["format_version"], saved["task"]) != (1, "conditional"):
+        raise ValueError("config.json describes neither a conditional model of format version 1 nor a direction model")
+    if "encoder" in saved:
+        return open_pretrained_model(folder, HeadConfig.from_json(saved["model"]), saved["encoder"])
+    return open_word_model(folder, Config.from_json(saved["model"]))
+
+
+def read_span(idx: str, name: str) -> tuple[int, int]:
+    pieces = next((line.split()[1:] for line in idx.splitlines() if line.split()[:1] == [name]), [])
+    if len(pieces) != 1:
+        raise ValueError(f"`idx` must give {name} as one range")
+    start, end = map(int, pieces[0].split(":"))
+    return start, end
+
+
+def predict_direction(model: Any, tokenizer: Any, row: Row) -> Row:
+    context, spans = row["context"], [read_span(row["idx"], name) for name in ("span1", "span2")]
+    earlier, later = sorted(spans)
+    if not 0 <= earlier[0] < earlier[1] <= later[0] < later[1] <= len(context):
+        raise ValueError("the spans must lie within the context and not overlap")
+    cuts = [0, *earlier, *later, len(context)]
+    ids = [tokenizer.cls_token_id]
+    for number, marker in enumerate([*tokenizer.convert_tokens_to_ids(list(MARKERS)), tokenizer.sep_token_id]):
+        piece = context[cuts[number] : cuts[number + 1]].strip()
+        ids += [*tokenizer(piece, add_special_tokens=False)["input_ids"], marker]
+    if len(ids) > (positions := model.config.max_position_embeddings):
+        raise ValueError(f"the row has {len(ids)} tokens, but the model has {positions} positions")
+    logits = model(input_ids=torch.tensor([ids])).logits[0]
+    # Class 0 says that the earlier span is the cause; direction 1, that span2 is.
+    probability = logits.softmax(0)[int(spans[0] == earlier)].item()
+    cause, effect = (context[start:end] for start, end in (spans[::-1] if probability > 0.5 else spans))
+    return {
+        "original_id": row.get("original_id"),
+        "direction": int(probability > 0.5),
+        "probability": probability,
+        "cause": cause,
+        "effect": effect,
+        "logits": logits.tolist(),
+        "tokens": len(ids),
+    }
+
+
+def predict_conditional(ids_of: Callable[[str], list[int]], judge: Callable[[Sample], Output], document: Row) -> Row:
+    clauses = [ids_of(clause) for clause in document["clauses"]]
     emotion, causes = document["emotion"], sorted(set(document["causes"]))
     if not causes or not all(0 <= index < len(clauses) for index in (emotion, *causes)):
         raise ValueError("`emotion` and `causes` must be indexes of clauses")
     context = [index for index in range(len(clauses)) if index != emotion and index not in causes]
     sample = Sample([clauses[i] for i in causes], clauses[emotion], [clauses[i] for i in context], [], False, False)
-    with torch.no_grad():
-        output = model(make_batch([sample], model.config))
+    output = judge(sample)
 
     probability = output.final[0, 1].exp().item()
     prediction = {
@@ -66,17 +146,18 @@ def predict(model: Model, vocabulary: dict[str, int], document: dict[str, Any]) 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path, help="the folder that `wherefore train conditional` wrote")
-    parser.add_argument("documents", type=Path, help="JSON lines with `clauses`, `emotion` and `causes`")
+    parser.add_argument("run", type=Path, help="the folder that `wherefore train` wrote")
+    parser.add_argument("documents", type=Path, help="JSON lines: `clauses`, `emotion`, `causes`; or `context`, `idx`")
     arguments = parser.parse_args()
+    torch.set_grad_enabled(False)
     where = str(arguments.run)
     try:
-        model, vocabulary = open_run(arguments.run)
+        predict = open_run(arguments.run)
         where = str(arguments.documents)
         for number, line in enumerate(arguments.documents.read_text(encoding="utf-8-sig").split("\n"), start=1):
             where = f"{arguments.documents}, line {number}"
             if line.strip():
-                print(json.dumps(predict(model, vocabulary, json.loads(line)), ensure_ascii=False))
+                print(json.dumps(predict(json.loads(line)), ensure_ascii=False))
     except KeyError as error:
         sys.exit(f"{where}: the field {error} is missing")
     except (OSError, ValueError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:

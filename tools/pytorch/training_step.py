@@ -1,17 +1,19 @@
 """Builds one arrangement's training step."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
+from typing import Any, Generic
 
 import torch
 from torch import Tensor
 
 from arrangements import PACKED, Arrangement
-from batching import Arrange, Batch, Layout, Positions, make_batch, make_head_batch, map_tensors
+from batching import Arrange, Batch, HeadBatch, Layout, Positions, T, make_batch, make_head_batch, map_tensors
 from layouts import Bucket, Execution, TunedModel, arrange_in_buckets, envelope, rectangles, round_up, side_stream
 from reference import Model, loss_of, trainable
-from schema import Workload
+from schema import HeadConfig, Sample, Workload
 
 # fp16 gradients underflow without a loss scale. A fixed one spares PyTorch a GradScaler's checks.
 FP16_LOSS_SCALE = 4096.0
@@ -40,25 +42,26 @@ def arranger(arrangement: Arrangement, lengths_by_batch: list[list[int]]) -> Arr
     return arrange
 
 
+def head_batches(arrangement: Arrangement, batches: list[list[Sample]], config: HeadConfig) -> list[HeadBatch]:
+    arrange = arranger(arrangement, [[len(sample.sequences) for sample in samples] for samples in batches])
+    contexts = [[len(sample.context) for sample in samples] for samples in batches]
+    rows, width = (max(map(sum, contexts)), max(map(max, contexts))) if arrangement.graph else (0, 0)
+    return [make_head_batch(samples, config, arrange, rows, width) for samples in batches]
+
+
 def prepare(arrangement: Arrangement, workload: Workload) -> list[Batch]:
     config, batches = workload.config, workload.batches
     if arrangement.plain:
         return [make_batch(samples, config) for samples in batches]
-    clauses = [[len(c) for s in samples for c in (*s.causes, s.emotion, *s.context)] for samples in batches]
-    documents = [[len(s.causes) + 1 + len(s.context) for s in samples] for samples in batches]
-    contexts = [[len(s.context) for s in samples] for samples in batches]
-    arrangers = arranger(arrangement, clauses), arranger(arrangement, documents)
-    rows, width = (max(map(sum, contexts)), max(map(max, contexts))) if arrangement.graph else (0, 0)
-    return [
-        make_batch(each, config, make_head_batch(each, config, arrangers[1], rows, width), arrangers[0])
-        for each in batches
-    ]
+    arrange = arranger(arrangement, [[len(c) for sample in samples for c in sample.sequences] for samples in batches])
+    heads = head_batches(arrangement, batches, config)
+    return [make_batch(samples, config, head, arrange) for samples, head in zip(batches, heads, strict=True)]
 
 
-class Staged:
+class Staged(Generic[T]):
     """A batch in one host buffer (pinned, for a GPU), so that uploading it is one copy."""
 
-    def __init__(self, batch: Batch, pinned: bool) -> None:
+    def __init__(self, batch: T, pinned: bool) -> None:
         tensors: list[Tensor] = []
 
         def note(tensor: Tensor) -> Tensor:
@@ -68,25 +71,101 @@ class Staged:
         self.batch = map_tensors(batch, note)
         sizes = (-(-tensor.nbytes // BUFFER_ALIGNMENT) * BUFFER_ALIGNMENT for tensor in tensors)
         self.offsets = list(accumulate(sizes, initial=0))
-        self.shapes = [tensor.shape for tensor in tensors]
+        self.shapes = tuple(tensor.shape for tensor in tensors)
         self.buffer = torch.zeros(self.offsets[-1], dtype=torch.uint8, pin_memory=pinned)
         originals = iter(tensors)
         map_tensors(self.view(self.buffer), lambda place: place.copy_(next(originals)))
 
-    def view(self, buffer: Tensor) -> Batch:
+    def view(self, buffer: Tensor) -> T:
         offsets = iter(self.offsets)
         return map_tensors(
             self.batch, lambda like: buffer.narrow(0, next(offsets), like.nbytes).view(like.dtype).view(like.shape)
         )
 
 
-class Trainer:
-    def __init__(self, arrangement: Arrangement, workload: Workload, weights: dict[str, Tensor], device: str) -> None:
+class Trainer(ABC, Generic[T]):
+    """Runs steps on batches of type T, eagerly or from CUDA graphs."""
+
+    def __init__(self, arrangement: Arrangement, weights: dict[str, Tensor], device: str) -> None:
         self.arrangement, self.weights, self.device = arrangement, weights, torch.device(device)
         self.on_gpu = device == "cuda"
+
+    def stage(self, batches: list[T]) -> None:
+        self.batches = batches
+        self.staged = [] if self.arrangement.plain else [Staged(batch, self.on_gpu) for batch in batches]
+
+    @abstractmethod
+    def set_checking(self, checking: bool) -> None:
+        """A step that is checked has no dropout, and leaves its gradients unclipped."""
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Puts the initial weights back."""
+
+    @abstractmethod
+    def train_on(self, batch: T) -> Tensor: ...
+
+    @abstractmethod
+    def drop_gradients(self) -> None: ...
+
+    @abstractmethod
+    def gradients(self) -> dict[str, Tensor]:
+        """Right after a step on the first batch, and without any L2 term."""
+
+    def before_step(self) -> None:
+        """For what changes from step to step and so must stay outside a graph."""
+        return
+
+    def describe(self) -> dict[str, Any]:
+        return {}
+
+    def start(self, checking: bool) -> Callable[[int], Tensor]:
+        """Resets the weights. Returns a function that uploads batch i, trains on it and gives its loss."""
+        self.set_checking(checking)
+        run = self.static_step(checking) if self.arrangement.graph else self.eager_step
+        self.reset()
+
+        def step(index: int) -> Tensor:
+            self.before_step()
+            return run(index)
+
+        return step
+
+    def upload(self, batch: T) -> T:
+        return map_tensors(batch, lambda tensor: tensor.to(self.device))
+
+    def eager_step(self, index: int) -> Tensor:
+        if self.arrangement.plain or not self.on_gpu:
+            return self.train_on(self.upload(self.batches[index]))
+        staged = self.staged[index]
+        return self.train_on(staged.view(staged.buffer.to(self.device, non_blocking=True)))
+
+    def static_step(self, only_first: bool) -> Callable[[int], Tensor]:
+        # A size's graph is built on its last batch and checked on its first, so that anything wrongly baked in shows.
+        templates = {staged.shapes: staged for staged in self.staged}
+        graphs = {}
+        # No two graphs run at once, so they can share their memory.
+        pool = torch.cuda.graph_pool_handle() if self.on_gpu else None
+        for shapes in [self.staged[0].shapes] if only_first else sorted(templates, reverse=True):
+            buffer = templates[shapes].buffer.to(self.device, copy=True)
+            train = partial(self.train_on, templates[shapes].view(buffer))
+            graphs[shapes] = buffer, capture(train, pool) if self.on_gpu else train
+        by_batch = [graphs.get(staged.shapes) for staged in self.staged]
+
+        def step(index: int) -> Tensor:
+            graph = by_batch[index]
+            assert graph, "only the first batch's graph was built"
+            graph[0].copy_(self.staged[index].buffer, non_blocking=True)
+            return graph[1]()
+
+        return step
+
+
+class WordTrainer(Trainer[Batch]):
+    def __init__(self, arrangement: Arrangement, workload: Workload, weights: dict[str, Tensor], device: str) -> None:
+        super().__init__(arrangement, weights, device)
         self.model = (Model if arrangement.plain else TunedModel)(workload.config).to(self.device)
-        self.batches = prepare(arrangement, workload)
-        self.staged = [] if arrangement.plain else [Staged(batch, self.on_gpu) for batch in self.batches]
+        self.stage(prepare(arrangement, workload))
 
         # Scaling the loss, the decay and epsilon alike leaves Adam's update unchanged, with no pass to unscale.
         self.scale = FP16_LOSS_SCALE if arrangement.precision == "fp16" else 1.0
@@ -106,47 +185,27 @@ class Trainer:
         self.loss_gradient = torch.tensor(self.scale, device=self.device)
 
     def train_on(self, batch: Batch) -> Tensor:
-        self.optimizer.zero_grad()
+        self.drop_gradients()
         loss = self.loss(batch)
         loss.backward(self.loss_gradient)
         self.optimizer.step()
         return loss.detach()
 
     def gradients(self) -> dict[str, Tensor]:
-        """The last step's, without the L2 term."""
         tensors = trainable(self.model).items()
         return {name: tensor.grad.cpu() / self.scale for name, tensor in tensors if tensor.grad is not None}
 
-    def start(self, dropout: float) -> Callable[[int], Tensor]:
-        """Resets the weights. Returns a function that uploads batch i, trains on it and gives its loss."""
-        self.model.dropout.p = dropout
-        step = self.static_step() if self.arrangement.graph else self.eager_step
+    def drop_gradients(self) -> None:
+        self.optimizer.zero_grad()
+
+    def set_checking(self, checking: bool) -> None:
+        self.model.dropout.p = 0.0 if checking else self.model.config.dropout
+
+    def reset(self) -> None:
         self.model.load_state_dict(self.weights)
-        return step
-
-    def eager_step(self, index: int) -> Tensor:
-        if self.arrangement.plain or not self.on_gpu:
-            return self.train_on(map_tensors(self.batches[index], lambda tensor: tensor.to(self.device)))
-        staged = self.staged[index]
-        return self.train_on(staged.view(staged.buffer.to(self.device, non_blocking=True)))
-
-    def static_step(self) -> Callable[[int], Tensor]:
-        # Built on the last batch and checked on the first, so that anything wrongly baked into the graph shows.
-        template = self.staged[-1]
-        if any(staged.shapes != template.shapes for staged in self.staged):
-            raise ValueError("one graph needs batches of the same size")
-        buffer = template.buffer.to(self.device, copy=True)
-        train = partial(self.train_on, template.view(buffer))
-        replay = capture(train) if self.on_gpu else train
-
-        def step(index: int) -> Tensor:
-            buffer.copy_(self.staged[index].buffer, non_blocking=True)
-            return replay()
-
-        return step
 
 
-def capture(train: Callable[[], Tensor]) -> Callable[[], Tensor]:
+def capture(train: Callable[[], Tensor], pool: Any = None) -> Callable[[], Tensor]:
     stream = side_stream(CAPTURE_STREAM)
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
@@ -154,7 +213,7 @@ def capture(train: Callable[[], Tensor]) -> Callable[[], Tensor]:
             train()
     torch.cuda.synchronize()
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=stream):
+    with torch.cuda.graph(graph, pool, stream=stream):
         loss = train()
 
     # The graph does not keep its inputs alive, but `train` does.
