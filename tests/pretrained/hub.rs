@@ -1,0 +1,220 @@
+//! Names, the cache and downloads. The hub is a server of the test's own on a loopback port.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+use wherefore::files::sha256;
+use wherefore::models::pretrained::Checkpoint;
+
+use crate::support::*;
+
+const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+const FILES: [&str; 4] = ["config.json", "tokenizer_config.json", "tokenizer.json", "model.safetensors"];
+
+/// The child of `open`: variables are process-wide, so each attempt has a process of its own.
+#[test]
+#[ignore = "run by the other tests"]
+fn child() {
+    let Ok(model) = std::env::var("WHEREFORE_TEST_MODEL") else { return };
+    match Checkpoint::open(&model) {
+        Ok(checkpoint) => {
+            assert_holds(&checkpoint, &weights("bert"));
+            println!("opened: {:?}", checkpoint.notes);
+        }
+        Err(error) => println!("refused: {error}"),
+    }
+}
+
+/// Checks what comes of opening `model` with no variables but these.
+#[track_caller]
+fn open(model: &str, hub: &Hub, home: &Folder, variables: &[(&str, &str)], expected: &[&str]) {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", "hub::child", "--ignored", "--nocapture"]).env_clear().env("WHEREFORE_TEST_MODEL", model);
+    command.current_dir(home.path()).env("HOME", home.path()).env("HF_ENDPOINT", &hub.url);
+    let output = command.envs(variables.iter().copied()).output().unwrap();
+    let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(expected.iter().all(|part| report.contains(part)), "`{report}` lacks one of {expected:?}");
+}
+
+struct Hub {
+    url: String,
+    /// The request line and headers of each request.
+    requests: Arc<Mutex<Vec<String>>>,
+}
+
+/// A status, extra header lines and a body.
+type Reply = (u16, String, Vec<u8>);
+
+impl Hub {
+    fn new(host: &str, reply: impl Fn(&str) -> Reply + Send + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{host}:{}", listener.local_addr().unwrap().port());
+        let requests = Arc::<Mutex<Vec<String>>>::default();
+        let log = requests.clone();
+        std::thread::spawn(move || {
+            for mut connection in listener.incoming().map(Result::unwrap) {
+                let lines = BufReader::new(&connection).lines().map(Result::unwrap);
+                let request = lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
+                log.lock().unwrap().push(request.clone());
+                let (status, mut headers, body) = reply(request.split(' ').nth(1).unwrap());
+                if !headers.contains("content-length") {
+                    headers += &format!("content-length: {}\r\n", body.len());
+                }
+                write!(connection, "HTTP/1.1 {status} -\r\n{headers}connection: close\r\n\r\n").unwrap();
+                if request.starts_with("GET") {
+                    connection.write_all(&body).unwrap();
+                }
+            }
+        });
+        Self { url, requests }
+    }
+
+    /// Serves `folder` as the model `tiny/bert`, passing each reply through `change`.
+    fn of(folder: Folder, change: impl Fn(&str, Reply) -> Reply + Send + 'static) -> Self {
+        Self::new("127.0.0.1", move |path| {
+            let file = path.strip_prefix("/tiny/bert/resolve/").and_then(|rest| rest.split_once('/'));
+            let Some((_, file)) = file else { return change(path, (401, String::new(), vec![])) };
+            let commit = format!("x-repo-commit: {COMMIT}\r\n");
+            let reply = match std::fs::read(folder.path().join(file)) {
+                Ok(body) => (200, format!("{commit}etag: \"{}\"\r\n", sha256(&body)), body),
+                Err(_) => (404, commit, vec![]),
+            };
+            change(path, reply)
+        })
+    }
+
+    fn plain(folder: Folder) -> Self {
+        Self::of(folder, |_, reply| reply)
+    }
+
+    /// The requests since the last call.
+    fn take(&self) -> Vec<String> {
+        std::mem::take(&mut self.requests.lock().unwrap())
+    }
+}
+
+/// A home folder in which `cache` holds these files of `tiny/bert`.
+fn cached(cache: &str, files: &[&str]) -> Folder {
+    let home = Folder::empty().write(&format!("{cache}/models--tiny--bert/refs/main"), COMMIT);
+    files.iter().fold(home, |home, file| {
+        let content = std::fs::read(fixture("bert").join(file)).unwrap();
+        home.write(&format!("{cache}/models--tiny--bert/snapshots/{COMMIT}/{file}"), content)
+    })
+}
+
+#[test]
+fn a_cached_name_needs_no_network() {
+    let hub = Hub::plain(Folder::empty());
+    for (cache, variables) in [
+        (".cache/huggingface/hub", &[][..]),
+        ("x/huggingface/hub", &[("XDG_CACHE_HOME", "x")]),
+        ("h/hub", &[("HF_HOME", "~/h"), ("XDG_CACHE_HOME", "x")]),
+        ("c", &[("HF_HUB_CACHE", "c"), ("HF_HOME", "h")]),
+    ] {
+        open("tiny/bert", &hub, &cached(cache, &FILES), variables, &["opened: []"]);
+    }
+    assert_eq!(hub.take(), [""; 0]);
+
+    let broken = Hub::new("127.0.0.1", |_| (503, String::new(), vec![]));
+    let no_settings = cached("c", &[FILES[0], FILES[2], FILES[3]]);
+    open("tiny/bert", &broken, &no_settings, &[("HF_HUB_CACHE", "c")], &["opened", "tokenizer_config.json"]);
+}
+
+#[test]
+fn offline_means_no_request() {
+    let (hub, variables) = (Hub::plain(Folder::of("bert")), [("HF_HUB_OFFLINE", "1"), ("HF_HUB_CACHE", "c")]);
+    open("models/typo", &hub, &Folder::empty(), &variables, &["HF_HUB_OFFLINE", "no folder models/typo"]);
+    open("tiny/bert", &hub, &cached("c", &FILES[..3]), &variables, &["HF_HUB_OFFLINE", "model.safetensors"]);
+    assert_eq!(hub.take(), [""; 0]);
+}
+
+#[test]
+#[cfg(not(feature = "download"))]
+fn a_build_without_downloads_says_so() {
+    open("tiny/bert", &Hub::plain(Folder::of("bert")), &Folder::empty(), &[], &["`download` feature"]);
+}
+
+#[cfg(feature = "download")]
+mod downloads {
+    use super::*;
+
+    fn fetched(requests: &[String]) -> Vec<&str> {
+        let paths = requests.iter().filter_map(|request| request.strip_prefix("GET ")?.split(' ').next());
+        paths.map(|path| path.strip_prefix(&format!("/tiny/bert/resolve/{COMMIT}/")).unwrap()).collect()
+    }
+
+    #[test]
+    fn only_what_is_needed_is_fetched_and_only_once() {
+        let published = Folder::of("bert").write("vocab.txt", bert_lines()).write("pytorch_model.bin", "unused");
+        let (hub, home) = (Hub::plain(published), Folder::empty());
+        open("tiny/bert", &hub, &home, &[], &["opened", "downloaded tiny/bert"]);
+        let requests = hub.take();
+        assert_eq!(fetched(&requests), FILES);
+        assert!(!requests.concat().contains("authorization"));
+
+        let root = home.path().join(".cache/huggingface/hub/models--tiny--bert");
+        assert_eq!(std::fs::read_to_string(root.join("refs/main")).unwrap(), COMMIT);
+        let config = root.join("snapshots").join(COMMIT).join("config.json");
+        let blob = format!("../../blobs/{}", sha256(&std::fs::read(&config).unwrap()));
+        assert_eq!(std::fs::read_link(config).unwrap().to_str(), Some(&*blob));
+
+        open("tiny/bert", &hub, &home, &[], &["opened: []"]);
+        assert_eq!(hub.take(), [""; 0]);
+    }
+
+    #[test]
+    fn files_that_a_model_lacks_are_asked_for_once() {
+        let (hub, home) = (Hub::plain(Folder::of("bert").with_lines(bert_lines())), Folder::empty());
+        open("tiny/bert", &hub, &home, &[], &["opened"]);
+        assert_eq!(fetched(&hub.take()), ["config.json", "vocab.txt", "model.safetensors"]);
+        open("tiny/bert", &hub, &home, &[], &["opened: []"]);
+        assert_eq!(hub.take(), [""; 0]);
+    }
+
+    #[test]
+    fn an_unusable_model_is_refused_before_its_weights() {
+        let hub = Hub::plain(Folder::of("bert").set("config.json", "model_type", "roberta"));
+        open("tiny/bert", &hub, &Folder::empty(), &[], &["roberta"]);
+        assert_eq!(fetched(&hub.take()), ["config.json"]);
+        open("tiny/typo", &hub, &Folder::empty(), &[], &["401", "spelling", "HF_TOKEN", "no folder tiny/typo"]);
+        open("tiny/bert", &Hub::plain(Folder::empty()), &Folder::empty(), &[], &["no such model"]);
+    }
+
+    #[test]
+    fn redirects_are_followed_and_the_token_stays_with_the_hub() {
+        let weights = std::fs::read(fixture("bert/model.safetensors")).unwrap();
+        let storage = Hub::new("localhost", move |_| (200, String::new(), weights.clone()));
+        let location = format!("location: {}/blob\r\n", storage.url);
+        let hub = Hub::of(Folder::of("bert"), move |path, reply| match path.strip_prefix("/old") {
+            Some(rest) => (307, format!("location: /tiny/bert{rest}\r\n"), vec![]),
+            None if path.ends_with("safetensors") => {
+                (302, reply.1.replace("etag", "x-linked-etag") + &location, vec![])
+            }
+            None => reply,
+        });
+        let stored = || Folder::empty().write(".cache/huggingface/token", "stored\n");
+        for (variables, token) in [(&[("HF_TOKEN", "given")][..], "Bearer given"), (&[], "Bearer stored")] {
+            open("old", &hub, &stored(), variables, &["opened"]);
+            assert!(hub.take().iter().all(|request| request.contains(token)));
+            assert!(matches!(&storage.take()[..], [request] if !request.contains("Bearer")));
+        }
+    }
+
+    #[test]
+    fn a_damaged_download_is_never_cached() {
+        let flipped: fn(Reply) -> Reply = |(status, headers, body)| (status, headers, body.into_iter().rev().collect());
+        let cut: fn(Reply) -> Reply = |(status, _, body)| {
+            let headers = format!("x-repo-commit: {COMMIT}\r\netag: \"1\"\r\ncontent-length: {}\r\n", body.len());
+            (status, headers, body[..100].to_vec())
+        };
+        for (damage, expected) in [(flipped, "SHA-256"), (cut, "cannot download")] {
+            let change = move |path: &str, reply| if path.ends_with("safetensors") { damage(reply) } else { reply };
+            let (sound, home) = (Hub::plain(Folder::of("bert")), Folder::empty());
+            open("tiny/bert", &Hub::of(Folder::of("bert"), change), &home, &[], &["refused", expected]);
+            open("tiny/bert", &sound, &home, &[], &["opened"]);
+            assert_eq!(fetched(&sound.take()), ["model.safetensors"]);
+        }
+    }
+}

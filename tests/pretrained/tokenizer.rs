@@ -1,0 +1,169 @@
+use serde_json::json;
+use wherefore::data::{Tokenizer, load, without_chinese_spaces};
+
+use crate::support::*;
+
+const SETTINGS: &str = "tokenizer_config.json";
+const SPECIALS: &str = "[PAD]\n[UNK]\n[CLS]\n[SEP]\n";
+
+#[track_caller]
+fn assert_agrees_with_transformers(tokenizer: &Tokenizer, family: &str) {
+    let recorded = json(&fixture("tokens.json"));
+    let texts: Vec<_> = recorded["texts"].as_array().unwrap().iter().map(|text| text.as_str().unwrap()).collect();
+    assert_eq!(json!(tokenizer.encode_all(&texts).unwrap()), recorded[family]);
+}
+
+fn reopened(tokenizer: &Tokenizer) -> Tokenizer {
+    let folder = Folder::empty();
+    tokenizer.save(folder.path()).unwrap();
+    folder.tokenizer()
+}
+
+#[test]
+fn ids_are_those_of_transformers_and_survive_saving() {
+    for (family, expected) in [("bert", (6, 7, 395)), ("albert", (2, 3, 311))] {
+        let original = Folder::of(family).tokenizer();
+        for tokenizer in [reopened(&original), original, Folder::of(family).remove(SETTINGS).tokenizer()] {
+            assert_agrees_with_transformers(&tokenizer, family);
+            assert_eq!((tokenizer.cls(), tokenizer.sep(), tokenizer.len()), expected);
+        }
+    }
+}
+
+#[test]
+fn a_vocab_txt_is_enough_however_it_was_saved() {
+    for lines in [bert_lines(), format!("\u{feff}{}", bert_lines().trim_end().replace('\n', "\r\n"))] {
+        let tokenizer = Folder::of("bert").with_lines(lines).tokenizer();
+        assert_agrees_with_transformers(&tokenizer, "bert");
+        assert_agrees_with_transformers(&reopened(&tokenizer), "bert");
+    }
+}
+
+#[test]
+fn an_albert_may_have_a_word_piece_vocabulary() {
+    let folder = Folder::of("albert").with_lines(bert_lines()).set("config.json", "vocab_size", 395);
+    let folder = folder.write(SETTINGS, r#"{"tokenizer_class": "AlbertTokenizer", "unk_token": "<unk>"}"#);
+    assert_agrees_with_transformers(&folder.open().unwrap().tokenizer, "bert");
+}
+
+#[test]
+fn a_cased_vocabulary_keeps_case_unless_told_otherwise() {
+    let folder = Folder::of("bert").with_lines(format!("{SPECIALS}Mia\nmia\n"));
+    let checkpoint = folder.open().unwrap();
+    assert!(checkpoint.notes[0].contains("case is kept"));
+    assert_eq!(reopened(&checkpoint.tokenizer).encode("Mia mia").unwrap(), [4, 5]);
+    assert_eq!(folder.write(SETTINGS, r#"{"do_lower_case": true}"#).tokenizer().encode("Mia mia").unwrap(), [5, 5]);
+}
+
+#[test]
+fn settings_win_over_the_stored_pipeline() {
+    for (family, key, value, text, unknown) in [
+        ("bert", "do_lower_case", false, "Mia", 5),
+        ("bert", "strip_accents", false, "café", 5),
+        ("bert", "tokenize_chinese_chars", false, "下雨", 5),
+        ("albert", "do_lower_case", false, "Mia", 1),
+        ("albert", "keep_accents", true, "café", 1),
+    ] {
+        let knows = |tokenizer: &Tokenizer| !tokenizer.encode(text).unwrap().contains(&unknown);
+        assert!(knows(&Folder::of(family).tokenizer()), "{key}");
+        let changed = Folder::of(family).set(SETTINGS, key, value);
+        assert!(!knows(&changed.tokenizer()) && !knows(&reopened(&changed.tokenizer())), "{key}");
+        assert!(knows(&changed.set(SETTINGS, "tokenizer_class", "PreTrainedTokenizerFast").tokenizer()), "{key}");
+    }
+}
+
+#[test]
+fn stored_truncation_and_padding_are_off() {
+    let truncation = json!({"direction": "Right", "max_length": 3, "strategy": "LongestFirst", "stride": 0});
+    let padding =
+        json!({"strategy": {"Fixed": 9}, "direction": "Right", "pad_id": 0, "pad_type_id": 0, "pad_token": "[PAD]"});
+    let folder = Folder::of("bert").set("tokenizer.json", "truncation", truncation);
+    assert_agrees_with_transformers(&folder.set("tokenizer.json", "padding", padding).tokenizer(), "bert");
+}
+
+#[test]
+fn text_never_becomes_a_control_token() {
+    let text = "[CLS] a[SEP]b [MASK] [PAD] <pad> [unused1] [unused4]";
+    for (family, unknown, controls) in [("bert", 5, 0..9), ("albert", 1, 0..5)] {
+        for lower_case in [true, false] {
+            let mut tokenizer = Folder::of(family).set(SETTINGS, "do_lower_case", lower_case).tokenizer();
+            let ids = tokenizer.encode(text).unwrap();
+            assert!(ids.len() > 20 && ids.iter().all(|id| *id == unknown || !controls.contains(id)), "{ids:?}");
+            tokenizer.add_markers(0).unwrap();
+            assert_eq!(reopened(&tokenizer).encode(text).unwrap(), ids);
+        }
+    }
+}
+
+#[test]
+fn markers_are_found_or_added_once() {
+    let repeated_line = format!("{SPECIALS}a\n[unused2]\na\nb\n");
+    for (folder, first_free_id, markers, len) in [
+        (Folder::of("bert"), 400, [1, 2, 3, 4], 395),
+        (Folder::of("albert"), 311, [311, 312, 313, 314], 315),
+        (Folder::of("albert"), 320, [320, 321, 322, 323], 324),
+        (Folder::of("bert").with_lines(repeated_line), 8, [8, 5, 9, 10], 11),
+    ] {
+        let mut tokenizer = folder.tokenizer();
+        assert_eq!(tokenizer.add_markers(first_free_id).unwrap(), markers);
+        for mut again in [reopened(&tokenizer), tokenizer.clone()] {
+            assert_eq!((again.add_markers(len as u32).unwrap(), again.len()), (markers, len));
+        }
+        // transformers reads the saved file with this same library.
+        tokenizer.save(folder.path()).unwrap();
+        let theirs = tokenizers::Tokenizer::from_file(folder.path().join("tokenizer.json")).unwrap();
+        let ids = theirs.encode("[unused1][unused2] [unused3][unused4]", true).unwrap();
+        assert_eq!(ids.get_ids(), [&[tokenizer.cls()], &markers[..], &[tokenizer.sep()]].concat());
+    }
+    assert_fails(Folder::of("albert").tokenizer().add_markers(u32::MAX), &["room"]);
+}
+
+#[test]
+fn words_that_a_user_added_keep_their_ids() {
+    for (file, content) in [
+        ("added_tokens.json", json!({"yeti": 396, "zebra": 395})),
+        (SETTINGS, json!({"added_tokens_decoder": {"396": {"content": "yeti"}, "395": {"content": "zebra"}}})),
+    ] {
+        let tokenizer = Folder::of("bert").with_lines(bert_lines()).write(file, content.to_string()).tokenizer();
+        assert_eq!((reopened(&tokenizer).encode("zebra yeti").unwrap(), tokenizer.len()), (vec![395, 396], 397));
+    }
+}
+
+#[test]
+fn an_unusable_tokenizer_is_named() {
+    let bare = || Folder::of("albert").remove("tokenizer.json");
+    assert_fails(bare().open(), &["no tokenizer.json or vocab.txt"]);
+    assert_fails(bare().write("spiece.model", "").open(), &["only spiece.model", "save_pretrained"]);
+    assert_fails(Folder::of("bert").with_lines("a\nb\n").open(), &["vocab.txt", "no cls_token"]);
+    assert_fails(Folder::of("bert").with_lines(b"\xff\xfe[\0").open(), &["vocab.txt", "UTF-8"]);
+    assert_fails(Folder::of("bert").write("tokenizer.json", "{\n").open(), &["tokenizer.json:2"]);
+    assert_fails(Folder::of("bert").set(SETTINGS, "tokenizer_class", "BertJapaneseTokenizer").open(), &["Japanese"]);
+    assert_fails(Folder::of("bert").edit("tokenizer.json", |it| it["model"]["merges"] = json!([])).open(), &["BPE"]);
+    let damaged = json!({"type": "Precompiled", "precompiled_charsmap": "!"});
+    assert_fails(Folder::of("albert").set("tokenizer.json", "normalizer", damaged).open(), &["charsmap"]);
+}
+
+#[test]
+fn a_tokenizer_must_fit_the_text() {
+    let demo = load("demo".as_ref()).unwrap().documents;
+    let demo: Vec<&str> = demo.iter().flat_map(|document| &document.clauses).map(|clause| &**clause).collect();
+    let (bert, albert) = (Folder::of("bert").tokenizer(), Folder::of("albert").tokenizer());
+    for tokenizer in [&bert, &albert] {
+        let words = tokenizer.encode_all(&demo).unwrap().into_iter().map(|ids| ids.len());
+        assert!(words.eq(demo.iter().map(|clause| clause.split(' ').count())));
+        for texts in [&demo[..], &[], &[" "], &["a snowman ☃"]] {
+            tokenizer.check_fit(texts).unwrap();
+        }
+        assert_fails(tokenizer.check_fit(&["она была рада"]), &["100%", "multilingual"]);
+    }
+    // One unknown token of six, but most of the characters.
+    let chinese = ["2002因为下雨了所以孩子很难过"];
+    assert_fails(albert.check_fit(&chinese), &["75%", "bert-base-chinese"]);
+    bert.check_fit(&chinese).unwrap();
+}
+
+#[test]
+fn only_the_spaces_next_to_chinese_go() {
+    assert_eq!(without_chinese_spaces(" 2002 年  6 月 ， in New York 住\u{3000}"), " 2002年6月， in New York住");
+    assert_eq!(without_chinese_spaces(" as  it was "), " as  it was ");
+}
