@@ -1,7 +1,16 @@
 //! The CREST data layer and its metrics, through the public API.
 
+#[cfg(all(feature = "cli", feature = "convert"))]
+mod command;
+#[cfg(feature = "convert")]
+mod corpora;
+mod exports;
 mod jsonl;
 mod marking;
 mod metrics;
+#[cfg(feature = "convert")]
+mod published;
 mod splits;
 mod support;
+#[cfg(feature = "convert")]
+mod tables;

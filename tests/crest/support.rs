@@ -33,10 +33,7 @@ pub fn causal(context: &str, cause: &str, effect: &str) -> Relation {
 /// The same relation with span1 and span2 exchanged.
 pub fn swapped(relation: &Relation) -> Relation {
     let mut swapped = relation.clone();
-    std::mem::swap(&mut swapped.span1, &mut swapped.span2);
-    std::mem::swap(&mut swapped.idx.span1, &mut swapped.idx.span2);
-    swapped.direction =
-        relation.direction.map(|direction| [Direction::Backward, Direction::Forward][direction as usize]);
+    swapped.swap_spans();
     swapped
 }
 

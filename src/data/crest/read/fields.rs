@@ -85,6 +85,10 @@ impl Fields {
             {
                 *text = text.replace("\r\n", "\n");
             }
+            // A space after a separator shifts them too.
+            if relation.check().is_err() {
+                relation.context = relation.context.trim_start().into();
+            }
             relation.check().map_err(|_| cause)?;
         }
         Ok(relation)
@@ -122,7 +126,8 @@ fn code<T>(name: &str, value: &Value, kind: &str, convert: fn(&str) -> Option<T>
     let found = field(name, value, kind, |value| {
         let code = value.as_bool().map(|flag| flag.to_string()).or_else(|| text(value))?.trim().to_lowercase();
         let is_gap = matches!(code.as_str(), "nan" | "none" | "null" | "na" | "n/a" | "#n/a");
-        if is_gap { Some(None) } else { convert(whole(&code)).map(Some) }
+        let code = whole(&code).parse::<f64>().map_or_else(|_| code.clone(), |number| number.to_string());
+        if is_gap { Some(None) } else { convert(&code).map(Some) }
     });
     Ok(found?.flatten())
 }
