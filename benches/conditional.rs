@@ -4,10 +4,12 @@
 use std::path::Path;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use wherefore::backend::ops::Rule;
 use wherefore::backend::{Backend, Device, DeviceOptions};
 use wherefore::data::{self, Encoded, Vocabulary};
-use wherefore::models::conditional::{Batcher, Config, Context, Model, Objective};
-use wherefore::train::{AdamSettings, Trainer};
+use wherefore::models::conditional::{ClauseEncoder, Config, Context, Objective, Words};
+use wherefore::models::{Batcher, Model};
+use wherefore::train::{OptimizerSettings, Trainer};
 
 const BATCH_SIZE: usize = 128;
 
@@ -15,16 +17,27 @@ fn time<B: Backend>(criterion: &mut Criterion, backend: &B) -> wherefore::Result
     let samples = data::sample(&data::load(Path::new("demo"))?.documents, 2, 0)?.samples;
     let vocabulary = Vocabulary::from_documents(&samples)?;
     let (encoded, indexes) = (Encoded::new(&samples, &vocabulary)?, Vec::from_iter(0..BATCH_SIZE));
-    let config = Config { vocabulary_size: vocabulary.len(), ..Config::PAPER };
-    let mut batcher = Batcher::new(&config);
+    let config = Config {
+        encoder: ClauseEncoder::Words(Words { vocabulary_size: vocabulary.len(), ..Words::PAPER }),
+        ..Config::PAPER
+    };
+    let mut batcher = Batcher::new(&config.clone().into(), usize::MAX);
     let batch = batcher.for_training(&encoded, &indexes)?;
 
     let mut group = criterion.benchmark_group("conditional");
     group.throughput(Throughput::Elements(BATCH_SIZE as u64));
     group.bench_function("prepare", |bencher| bencher.iter(|| batcher.for_training(&encoded, &indexes).unwrap()));
     for context in Context::ALL {
-        let model = Model::new(backend, &Config { context, ..config }, |layout| Ok(layout.random(0)))?;
-        let mut trainer = Trainer::new(backend, model, Objective::PAPER, AdamSettings::PAPER, batch.size(), 0)?;
+        let model = Model::new(backend, &Config { context, ..config.clone() }.into(), |layout| Ok(layout.random(0)))?;
+        let mut trainer = Trainer::new(
+            backend,
+            model,
+            Objective::PAPER,
+            OptimizerSettings::default_for(Rule::Adam),
+            batch.capacity(),
+            usize::MAX,
+            0,
+        )?;
         group.bench_function(format!("step/{context:?}"), |bencher| {
             bencher.iter_custom(|steps| {
                 let start = std::time::Instant::now();

@@ -21,13 +21,6 @@ DEVICE Classifier<PAIR_WIDTH> without_context(const HeadArguments& args) {
     return {args.parameters + args.tensors.without_context_weight, args.parameters + args.tensors.without_context_bias};
 }
 
-struct CrossEntropy {
-    float value, slope;
-
-    DEVICE CrossEntropy(float logit, bool label)
-        : value(-log_sigmoid(label ? logit : -logit)), slope(label ? -sigmoid(-logit) : sigmoid(logit)) {}
-};
-
 // A sample's label loss, and its gradients by the logit with context and the pair's logit.
 struct Loss {
     float value, gradient, pair_gradient;

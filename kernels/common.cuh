@@ -115,3 +115,11 @@ constexpr float LOWEST = -3.0e38f;
 
 DEVICE float sigmoid(float x) { return 1.0f / (1.0f + expf(fminf(-x, 80.0f))); }
 DEVICE float log_sigmoid(float x) { return fminf(x, 0.0f) - log1pf(expf(-fabsf(x))); }
+
+// Of the logit of a class against the other, with its derivative.
+struct CrossEntropy {
+    float value, slope;
+
+    DEVICE CrossEntropy(float logit, bool label)
+        : value(-log_sigmoid(label ? logit : -logit)), slope(label ? -sigmoid(-logit) : sigmoid(logit)) {}
+};

@@ -27,6 +27,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_partials(const __grid_
             parts[i] = first + i < partials.parts ? partials.values[size_t(first + i) * partials.len + index] : 0.0f;
         UNROLL for (int i = 0; i < AT_ONCE; ++i) sum += parts[i];
     }
-    args.gradients[target.plus] = sum;
-    if (target.minus != NOWHERE) args.gradients[target.minus] = -sum;
+    args.gradients[target.plus] += sum;
+    if (target.minus != NOWHERE) args.gradients[target.minus] -= sum;
 }

@@ -8,10 +8,13 @@ pub mod cuda;
 mod device;
 mod head;
 mod lists;
+mod lstm;
 mod matmul;
 pub mod ops;
+mod optimizer;
 mod real;
 pub mod records;
+mod rows;
 mod self_attention;
 
 use std::ops::Range;
@@ -34,7 +37,7 @@ pub trait Buffer<T>: Send {
 }
 
 /// A device that holds buffers and runs operations on them, in the order they are issued.
-pub trait Backend: Sized + Send {
+pub trait Backend: Sized + Send + 'static {
     type Real: Real;
     /// Numbers in full precision: parameters, gradients, sums.
     type Values: Buffer<Self::Real>;
@@ -48,10 +51,13 @@ pub trait Backend: Sized + Send {
 
     fn name(&self) -> String;
     fn precision(&self) -> Precision;
+    fn operand_bytes(&self) -> usize;
     /// Names the hardware, compiler and kernels, if they must be checked against the CPU before they are trusted.
     fn fingerprint(&self) -> Option<String>;
     /// The most device memory held at once, where that is not the host's.
     fn peak_bytes(&self) -> Option<usize>;
+    /// How much more memory a batch may take, once `reserved` bytes have been allocated too.
+    fn spare_bytes(&self, reserved: usize) -> Result<usize>;
 
     fn values(&self, len: usize) -> Result<Self::Values>;
     fn zeros(&self, len: usize) -> Result<Self::Values>;
@@ -67,7 +73,10 @@ pub trait Backend: Sized + Send {
     /// `recording` is kept: a backend may replay them without calling it again.
     fn replay(&self, recording: &mut Option<Self::Recording>, issue: impl FnOnce() -> Result<()>) -> Result<()>;
 
-    fn lstm_layout(&self, hidden: usize) -> ops::LstmLayout;
+    /// The order in which a BiLSTM's weights are packed. Its length is a multiple of 8.
+    fn lstm_weights(&self, shape: ops::LstmShape) -> Vec<ops::LstmPlace>;
+    /// How a BiLSTM's gradients are summed, for batches of up to `rows` rows.
+    fn lstm_sums(&self, shape: ops::LstmShape, rows: usize) -> Vec<ops::LstmSums>;
     fn weight_gradient_parts(&self, shape: ops::WeightShape) -> usize;
 
     fn embed(&self, op: ops::Embed<Self>) -> Result<()>;
@@ -81,7 +90,12 @@ pub trait Backend: Sized + Send {
     fn attend(&self, op: ops::Attend<Self>) -> Result<()>;
     fn attend_backward(&self, op: ops::AttendBackward<Self>) -> Result<()>;
     fn head(&self, op: ops::Head<Self>) -> Result<()>;
+    fn normalise(&self, op: ops::Normalise<Self>) -> Result<()>;
+    fn normalise_backward(&self, op: ops::NormaliseBackward<Self>) -> Result<()>;
+    fn move_rows(&self, op: ops::MoveRows<Self>) -> Result<()>;
+    fn classify(&self, op: ops::Classify<Self>) -> Result<()>;
     fn pack(&self, op: ops::Pack<Self>) -> Result<()>;
+    /// Adds each sum to its targets, which must differ from those of the others.
     fn sum_partials(&self, partials: &[&ops::Partials<Self>], gradients: &mut Self::Values) -> Result<()>;
-    fn adam(&self, op: ops::Adam<Self>) -> Result<()>;
+    fn optimize(&self, op: ops::Optimize<Self>) -> Result<()>;
 }

@@ -1,9 +1,12 @@
 //! What each operation takes and computes. Matrices are dense and row-major, with a row for each word or clause.
 
 pub use super::head::{Context, Head, HeadShape, HeadStage, HeadTraining};
+pub use super::lstm::{Lstm, LstmBackward, LstmColumn, LstmHistory, LstmPlace, LstmShape, LstmSums, Sequences};
 pub use super::matmul::{Destination, Matmul, Pass, Then, Weight, WeightGradient, WeightShape};
+pub use super::optimizer::{NORM_PARTS, Optimize, Rule};
 pub use super::records::Dropout;
 use super::records::{Span, Step, Target, Word};
+pub use super::rows::{Classify, ClassifyTraining, MoveRows, Movement, Norm, Normalise, NormaliseBackward};
 pub use super::self_attention::{
     Attend, AttendBackward, AttentionBatch, AttentionGradients, AttentionInputs, Tile, attention_tiles,
     most_attention_tiles,
@@ -51,9 +54,10 @@ impl<B: Backend> Partials<B> {
     }
 }
 
-/// Looks up each word's row of `table` and applies dropout. The output is [`padded`].
+/// Adds up the rows of `table` for each run of `lookups` words, and applies dropout. The output is [`padded`].
 pub struct Embed<'a, B: Backend> {
     pub words: List<'a, B, u32>,
+    pub lookups: usize,
     pub step: List<'a, B, Step>,
     pub width: usize,
     pub dropout: Dropout,
@@ -61,74 +65,16 @@ pub struct Embed<'a, B: Backend> {
     pub output: &'a mut B::Operands,
 }
 
-/// Writes the gradient of each row that the batch uses, and leaves the other rows alone.
+/// Adds to the gradient of each row that the batch uses.
 pub struct EmbedBackward<'a, B: Backend> {
     pub words: List<'a, B, Word>,
     pub positions: List<'a, B, u32>,
+    pub lookups: usize,
     pub step: List<'a, B, Step>,
     pub width: usize,
     pub dropout: Dropout,
     pub output_gradient: &'a B::Operands,
     pub table_gradient: At<&'a mut B::Values>,
-}
-
-/// The widths of one direction's share of a row in a BiLSTM's matrices.
-#[derive(Clone, Copy, Debug)]
-pub struct LstmShape {
-    pub hidden: usize,
-}
-
-impl LstmShape {
-    pub const fn gates(self) -> usize {
-        padded(4 * self.hidden)
-    }
-
-    pub const fn cells(self) -> usize {
-        self.gates() / 4
-    }
-
-    /// The state is the hidden vector and then two ones, which make the two biases columns of the recurrent weights.
-    pub const fn state(self) -> usize {
-        padded(self.hidden + 2)
-    }
-}
-
-/// How a backend wants one direction of an LSTM arranged. `None` is padding.
-pub struct LstmLayout {
-    /// For each gate column, its row in PyTorch's weights.
-    pub gate_rows: Vec<Option<usize>>,
-    /// For each number of the packed recurrent weights, its gate column and state column.
-    pub recurrent: Vec<Option<(usize, usize)>>,
-}
-
-/// What a BiLSTM's forward pass keeps for training.
-pub struct LstmHistory<B: Backend> {
-    pub cells: B::Values,
-    /// The state that each step started from.
-    pub states: B::Operands,
-}
-
-/// Runs both directions of an LSTM over every sequence. An output row is the two hidden vectors, unpadded.
-pub struct Lstm<'a, B: Backend> {
-    /// Disjoint, longest first.
-    pub sequences: List<'a, B, Span>,
-    pub shape: LstmShape,
-    /// [`LstmLayout::recurrent`] for one direction and then the other.
-    pub recurrent: At<&'a B::Operands>,
-    /// The input's share of the gates. With a `history`, the activated gates replace it.
-    pub gates: &'a mut B::Operands,
-    pub history: Option<&'a mut LstmHistory<B>>,
-    pub output: &'a mut B::Operands,
-}
-
-/// Replaces the activated gates with the gradients of the gates before activation.
-pub struct LstmBackward<'a, B: Backend> {
-    pub sequences: List<'a, B, Span>,
-    pub shape: LstmShape,
-    pub recurrent: At<&'a B::Operands>,
-    pub cells: &'a B::Values,
-    pub output_gradient: &'a B::Operands,
-    pub gates: &'a mut B::Operands,
 }
 
 /// For each span, Σ αⱼhⱼ with α = softmax(w·hⱼ) over its rows. Spans may overlap; `width` is even.
@@ -162,18 +108,4 @@ pub struct Pack<'a, B: Backend> {
     pub sources: &'a B::Indices,
     pub parameters: &'a B::Values,
     pub packed: &'a mut B::Operands,
-}
-
-/// One step of Adam on `len` parameters, a multiple of 4. It leaves the gradients zero.
-pub struct Adam<'a, B: Backend> {
-    pub step: List<'a, B, Step>,
-    pub len: usize,
-    pub betas: [f64; 2],
-    pub epsilon: f64,
-    /// This multiple of each parameter is added to its gradient.
-    pub decay: f64,
-    pub parameters: At<&'a mut B::Values>,
-    pub gradients: At<&'a mut B::Values>,
-    pub means: &'a mut B::Values,
-    pub variances: &'a mut B::Values,
 }

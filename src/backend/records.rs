@@ -110,6 +110,7 @@ shared_struct! {
         label_weight: f32,
         /// What one clause's mask cross-entropy counts for.
         mask_weight: f32,
+        learning_rate: f32,
         /// The learning rate over Adam's first bias correction.
         step_size: f32,
         /// One over the square root of Adam's second bias correction.
@@ -142,12 +143,32 @@ impl Dropout {
 }
 
 shared_struct! {
-    /// The gradient that a sum is written to, and the one that its negative is written to. Either may be [`NOWHERE`].
+    /// The gradient that a sum is added to, and one that it is taken from. The second, or both, may be [`NOWHERE`].
     #[derive(Debug, Pod, Zeroable)]
     pub struct Target {
         plus: u32,
         minus: u32,
     }
+}
+
+shared_struct! {
+    /// A run of one tensor's parameters, for an optimizer. Flags are 0 or 1.
+    #[derive(Debug, Pod, Zeroable)]
+    pub struct Chunk {
+        /// Both are multiples of 4.
+        start: u32,
+        len: u32,
+        /// All the chunks of its tensor.
+        siblings: Span,
+        /// Whether weight decay applies, and LAMB's trust ratio.
+        decayed: u32,
+        /// Whether its gradients are left zero.
+        cleared: u32,
+    }
+}
+
+impl Chunk {
+    pub const LONGEST: usize = 8192;
 }
 
 shared_struct! {
@@ -165,5 +186,9 @@ shared_struct! {
 
 pub(crate) fn declarations() -> String {
     let batch = [Span::declaration(), Word::declaration(), Sample::declaration(), Step::declaration()];
-    batch.concat() + &Dropout::declaration() + &Target::declaration() + &HeadTensors::declaration()
+    batch.concat()
+        + &Dropout::declaration()
+        + &Target::declaration()
+        + &Chunk::declaration()
+        + &HeadTensors::declaration()
 }

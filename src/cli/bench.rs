@@ -2,24 +2,49 @@
 
 use std::path::PathBuf;
 
-use clap::Args;
-use wherefore::Result;
+use clap::{Args, ValueEnum};
+use serde_json::json;
 use wherefore::backend::DeviceOptions;
-use wherefore::train::bench::{Plan, conditional_step};
-use wherefore::train::{ModelSettings, Settings};
+use wherefore::data::crest;
+use wherefore::train::bench::{self, Plan};
+use wherefore::train::conditional::{LSTM, ModelSettings};
+use wherefore::train::{TrainingSettings, conditional, direction};
+use wherefore::{Error, Result};
 
 use super::{load, open_device, print_json};
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Workload {
+    /// The conditional model with the BiLSTM
+    W1,
+    /// The conditional model with a pretrained encoder
+    W2,
+    /// The direction model
+    W3,
+}
+
 #[derive(Args)]
 pub struct Bench {
+    /// What to time [default: w1, or w2 with a pretrained --encoder]
+    #[arg(long, value_enum, ignore_case = true)]
+    workload: Option<Workload>,
     /// Where the batches come from, as for `train`
     #[arg(long, default_value = "demo")]
     data: PathBuf,
-    /// Samples in a step
-    #[arg(long, value_name = "N", default_value_t = Settings::DEFAULT.batch_size)]
-    batch_size: usize,
+    /// Samples in a step [default: 128, or 16 for w3]
+    #[arg(long, value_name = "N")]
+    batch_size: Option<usize>,
+    /// Split a batch into parts of at most N tokens [default: what fits in memory]
+    #[arg(long, value_name = "N")]
+    split_tokens: Option<usize>,
+    /// Give a pretrained encoder random weights, so that its config and tokenizer are enough
+    #[arg(long)]
+    seeded: bool,
+    /// Time each of the encoder's products, and its attention, rather than whole steps
+    #[arg(long)]
+    operations: bool,
     /// A folder to write the initial weights and the batches to, for PyTorch to run
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", conflicts_with = "operations")]
     export: Option<PathBuf>,
     #[command(flatten)]
     plan: Plan,
@@ -31,8 +56,28 @@ pub struct Bench {
 
 impl Bench {
     pub fn run(self) -> Result<()> {
-        let settings = Settings { batch_size: self.batch_size, model: self.model, ..Settings::DEFAULT };
+        if self.workload.is_some_and(|workload| (workload == Workload::W1) != (self.model.encoder == LSTM)) {
+            return Err(Error::Settings("w1 takes `--encoder lstm`, and w2 and w3 a pretrained `--encoder`".into()));
+        }
         let device = open_device(self.device)?;
-        print_json(&conditional_step(&device, &load(&self.data)?, &settings, self.plan, self.export.as_deref())?)
+        let training = TrainingSettings {
+            batch_size: self.batch_size,
+            split_tokens: self.split_tokens,
+            ..TrainingSettings::default()
+        };
+        let task = if self.workload == Some(Workload::W3) {
+            let settings = direction::Settings { training, ..direction::Settings::new(self.model.encoder) };
+            direction::task(crest::load(&self.data)?, &settings, self.seeded)?
+        } else {
+            let settings = conditional::Settings { model: self.model, training, ..conditional::Settings::default() };
+            conditional::task(&load(&self.data)?, &settings, self.seeded)?
+        };
+        let bench = bench::Bench::new(&device, &task, self.plan)?;
+        if self.operations {
+            return print_json(
+                &json!({"device": device.name(), "precision": device.precision(), "operations": bench.operations()?}),
+            );
+        }
+        print_json(&bench.steps(self.export.as_deref())?)
     }
 }

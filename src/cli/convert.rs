@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use wherefore::data::{self, Document, crest};
 use wherefore::files::write_atomically;
-use wherefore::train::Settings;
+use wherefore::train::conditional::VARIANTS;
 use wherefore::{Error, Result};
 
 use super::{load, note, tell};
@@ -21,10 +21,10 @@ pub struct Sample {
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
     /// Samples of each kind to make from each document
-    #[arg(short = 'n', long, value_name = "N", default_value_t = Settings::DEFAULT.variants)]
+    #[arg(short = 'n', long, value_name = "N", default_value_t = VARIANTS)]
     variants: usize,
     /// Fixes which clauses replace which
-    #[arg(long, value_name = "S", default_value_t = Settings::DEFAULT.seed)]
+    #[arg(long, value_name = "S", default_value_t)]
     seed: u64,
 }
 
@@ -79,7 +79,7 @@ pub struct Convert {
     #[arg(long, value_name = "BY", num_args = 0..=1, default_missing_value = "context")]
     split: Option<crest::Grouping>,
     /// Fixes the split
-    #[arg(long, value_name = "S", requires = "split", default_value_t = Settings::DEFAULT.seed)]
+    #[arg(long, value_name = "S", requires = "split", default_value_t)]
     seed: u64,
 }
 

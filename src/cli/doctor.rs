@@ -6,7 +6,8 @@ use wherefore::Result;
 use wherefore::backend::cuda::{Absent, Probe};
 use wherefore::backend::{Backend, Cpu, Cuda, Precision};
 use wherefore::files::cache_folder;
-use wherefore::models::conditional::{Config, self_check};
+use wherefore::models::conditional::Config;
+use wherefore::models::self_check;
 
 use super::{print, print_json};
 
@@ -30,7 +31,7 @@ impl Doctor {
             .map(|nvrtc| (format!("{}.{}", nvrtc.version.0, nvrtc.version.1), nvrtc.path.clone()));
         let (cpu, cache) = (Cpu::<f32>::new(None, Precision::F32)?.name(), cache_folder());
         let verdict = probe.usable().and_then(|found| match found {
-            Ok(usable) => self_check(&Cuda::new(usable, Precision::Bf16)?, &Config::PAPER)
+            Ok(usable) => self_check(&Cuda::new(usable, Precision::Bf16)?, &Config::PAPER.into())
                 .map(|()| "the GPU, whose kernels agree with the CPU".into()),
             Err(Absent(reason)) => Ok(format!("the CPU, since {reason}")),
         });

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use wherefore::backend::{Cpu, Device, DeviceOptions, Precision};
-use wherefore::models::conditional::{Config, Context, check_gradients};
+use wherefore::models::{Architecture, check_gradients};
 use wherefore::nn::gradcheck::{Method, TensorCheck};
 use wherefore::{Error, Result};
 
@@ -12,9 +12,9 @@ use super::{print, tell};
 #[command(after_help = "Without --precision, the CPU checks in f64 and a GPU in f32. With bf16, the gradients are in \
                         bf16 and the differences in f32.")]
 pub struct Gradcheck {
-    /// Check only the four variants with this context
-    #[arg(long, value_enum)]
-    context: Option<Context>,
+    /// Check only the variants whose names start so, such as WE, AB-SA or BERT
+    #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
+    only: String,
     /// The largest relative error that passes [default: 1e-6 in f64, 1e-2 in f32, 1e-1 in bf16]
     #[arg(long, value_name = "X")]
     tolerance: Option<f64>,
@@ -22,7 +22,7 @@ pub struct Gradcheck {
     device: DeviceOptions,
 }
 
-type Check = Box<dyn Fn(&Config) -> Result<Vec<TensorCheck>>>;
+type Check = Box<dyn Fn(&Architecture) -> Result<Vec<TensorCheck>>>;
 
 impl Gradcheck {
     /// The check of one variant, the precision that it runs in, and its tolerance.
@@ -30,13 +30,14 @@ impl Gradcheck {
         let open = |precision| Device::open(DeviceOptions { precision: Some(precision), ..self.device });
         let measurer = open(Precision::F32)?;
         if let (Device::Cpu(_), None) = (&measurer, self.device.precision) {
-            let cpu = Cpu::<f64>::new(self.device.threads, Precision::F32)?;
-            let check = move |config: &Config| check_gradients(&cpu, &cpu, config, Method::EachElement);
+            let cpu = Cpu::<f64>::new(self.device.threads.or(Some(1)), Precision::F32)?;
+            let check =
+                move |config: &Architecture| cpu.enter(|| check_gradients(&cpu, &cpu, config, Method::EachElement));
             return Ok((Box::new(check), format!("{}, f64", measurer.name()), 1e-6));
         }
         let precision = self.device.precision.unwrap_or(Precision::F32);
         let (subject, name) = (open(precision)?, format!("{}, {precision}", measurer.name()));
-        let check = move |config: &Config| match (&subject, &measurer) {
+        let check = move |config: &Architecture| match (&subject, &measurer) {
             (Device::Cpu(subject), Device::Cpu(measurer)) => {
                 check_gradients(subject, measurer, config, Method::Directions)
             }
@@ -49,11 +50,16 @@ impl Gradcheck {
     }
 
     pub fn run(self) -> Result<()> {
+        let mut variants = Architecture::tiny_variants();
+        variants.retain(|variant| variant.variant_name().starts_with(&self.only.to_uppercase()));
+        if variants.is_empty() {
+            return Err(Error::Settings(format!("no variant's name starts with {:?}", self.only)));
+        }
         let (check, name, tolerance) = self.choose()?;
         let tolerance = self.tolerance.unwrap_or(tolerance);
         tell(format_args!("device: {name}"));
         let (mut checked, mut failed) = (0, 0);
-        for config in Config::TINY.variants().filter(|config| self.context.is_none_or(|only| only == config.context)) {
+        for config in variants {
             for TensorCheck { name, error, untouched } in check(&config)? {
                 let verdict = match (error <= tolerance, untouched) {
                     (true, 0) => "ok".into(),
@@ -62,7 +68,7 @@ impl Gradcheck {
                 };
                 checked += 1;
                 failed += usize::from(verdict != "ok");
-                print(format_args!("{:<10} {name:<34} {error:8.1e}  {verdict}", config.variant_name()))?;
+                print(format_args!("{:<10} {error:8.1e}  {name}: {verdict}", config.variant_name()))?;
             }
         }
         if failed > 0 {

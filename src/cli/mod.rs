@@ -3,6 +3,7 @@
 mod bench;
 mod convert;
 mod doctor;
+mod eval;
 mod gradcheck;
 mod predict;
 mod progress;
@@ -31,11 +32,11 @@ struct Arguments {
 enum Command {
     /// Train a model, test it and save it
     #[command(subcommand)]
-    Train(train::Train),
-    /// Print a prediction for each document, as JSON lines in input order
+    Train(Box<train::Train>),
+    /// Print a prediction for each document or relation, as JSON lines in input order
     Predict(predict::Predict),
     /// Print a model's metrics on labelled data, as JSON
-    Eval(predict::Eval),
+    Eval(eval::Eval),
     /// Make positive and negative samples from documents
     Sample(convert::Sample),
     /// Convert a corpus to JSON lines, or relations to CSV, xlsx, brat or TACRED

@@ -10,9 +10,9 @@ pub struct Progress {
     pace: String,
 }
 
-/// A score to three places, or a dash as wide.
+/// A score to three places, or a dash.
 pub fn figure(score: Option<f64>) -> String {
-    score.map_or("    -".into(), |score| format!("{score:.3}"))
+    score.map_or("-".into(), |score| format!("{score:.3}"))
 }
 
 impl Progress {

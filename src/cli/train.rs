@@ -1,12 +1,13 @@
 //! `wherefore train`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
+use serde_json::{Value, json};
 use wherefore::backend::DeviceOptions;
+use wherefore::data::crest;
 use wherefore::models::folder::{CONFIG, WEIGHTS};
-use wherefore::train::metrics::Scores;
-use wherefore::train::{Report, Settings, train};
+use wherefore::train::{Report, Task, conditional, direction, train};
 use wherefore::{Error, Result};
 
 use super::progress::{Progress, figure};
@@ -15,63 +16,100 @@ use super::{load, open_device, tell};
 #[derive(Subcommand)]
 pub enum Train {
     /// Does this cause evoke this emotion in this context, and which clauses are the condition?
-    Conditional(Conditional),
+    Conditional {
+        /// A JSONL or ECPE file, a corpus folder, `demo` (built in) or `conditional-ecpe` (downloaded)
+        #[arg(long)]
+        data: PathBuf,
+        #[command(flatten)]
+        place: Place,
+        #[command(flatten)]
+        settings: conditional::Settings,
+    },
+    /// Which of two spans causes the other?
+    Direction {
+        /// CREST relations, as JSONL, CSV or xlsx
+        #[arg(long, value_name = "FILE")]
+        data: PathBuf,
+        #[command(flatten)]
+        place: Place,
+        #[command(flatten)]
+        settings: direction::Settings,
+    },
 }
 
+/// Where a run computes, and where it is kept.
 #[derive(Args)]
-pub struct Conditional {
-    /// A JSONL or ECPE file, a corpus folder, `demo` (built in) or `conditional-ecpe` (downloaded)
-    #[arg(long)]
-    data: PathBuf,
+pub struct Place {
     /// The folder to save the model and its metrics in
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     /// Replace a model that is already in --out
     #[arg(long)]
     overwrite: bool,
-    /// What turns a clause into a vector
-    #[arg(long, default_value = "lstm", value_parser = ["lstm"])]
-    encoder: String,
-    #[command(flatten)]
-    settings: Settings,
     #[command(flatten)]
     device: DeviceOptions,
 }
 
 impl Train {
     pub fn run(self) -> Result<()> {
-        let Self::Conditional(Conditional { data, out, overwrite, settings, device, .. }) = self;
-        settings.validate()?;
-        if !overwrite && [CONFIG, WEIGHTS].iter().any(|name| out.join(name).exists()) {
-            let cause = "there is a model here already: choose another `--out`, or pass `--overwrite`".into();
-            return Err(Error::File { path: out, cause });
+        match self {
+            Self::Conditional { data, place, settings } => {
+                place.run(&settings.model.encoder, || conditional::task(&load(&data)?, &settings, false))
+            }
+            Self::Direction { data, place, settings } => {
+                place.run(&settings.encoder, || direction::task(crest::load(&data)?, &settings, false))
+            }
         }
-        let device = open_device(device)?;
-        let documents = load(&data)?;
+    }
+}
+
+impl Place {
+    fn run(self, encoder: &str, task: impl FnOnce() -> Result<Task>) -> Result<()> {
+        let refuse = |cause: &str| Err(Error::File { path: self.out.clone(), cause: cause.into() });
+        if encoder != conditional::LSTM
+            && self
+                .out
+                .canonicalize()
+                .is_ok_and(|out| Path::new(encoder).canonicalize().is_ok_and(|encoder| encoder == out))
+        {
+            return refuse("this is the encoder's folder, which would be lost: choose another `--out`");
+        }
+        if !self.overwrite && [CONFIG, WEIGHTS].iter().any(|name| self.out.join(name).exists()) {
+            return refuse("there is a model here already: choose another `--out`, or pass `--overwrite`");
+        }
+        let (device, task) = (open_device(self.device)?, task()?);
         let mut progress = Progress::new();
-        let report = train(&device, &documents, &settings, &out, &mut |event| progress.show(event))?;
+        let report = train(&device, &task, &self.out, &mut |event| progress.show(event))?;
         drop(progress);
         summarise(&report);
-        tell(format_args!("saved epoch {} in {}", report.best_epoch, out.display()));
+        tell(format_args!("saved epoch {} in {}", report.best_epoch, self.out.display()));
         Ok(())
     }
 }
 
+/// Each score's key and heading.
+const COLUMNS: [(&str, &str); 10] = [
+    ("precision", "P"),
+    ("recall", "R"),
+    ("f1", "F1"),
+    ("macro_f1", "macro"),
+    ("accuracy", "acc"),
+    ("auc", "AUC"),
+    ("gf1", "gF1"),
+    ("df1", "dF1"),
+    ("rac", "rAC"),
+    ("mask_accuracy", "mask"),
+];
+
 fn summarise(report: &Report) {
-    let heading = format!("{} test samples", report.samples.test);
-    tell(format_args!("{heading:<26}     P      R     F1    acc    AUC    gF1    dF1    rAC  mask acc"));
-    let baselines = &report.baselines;
-    let rows = [
-        (report.variant.as_str(), Some(&report.test)),
-        ("always causal", Some(&baselines.always_causal)),
-        ("pair seen as positive", baselines.seen_pair.as_ref()),
-        ("every clause a condition", Some(&baselines.every_clause_a_condition)),
-    ];
-    for (name, scores) in rows {
-        let Some(Scores { precision, recall, f1, accuracy, auc, mask, .. }) = scores else { continue };
-        let mask = mask.clone().unwrap_or_default();
-        let verdict = [precision, recall, f1, accuracy].map(|&score| Some(score));
-        let figures = verdict.into_iter().chain([*auc, mask.gf1, mask.df1, mask.rac, mask.mask_accuracy]);
-        tell(format_args!("{name:<26} {}", figures.map(figure).collect::<Vec<_>>().join("  ")));
+    let test = json!(report.test);
+    let baselines = report.comparisons.get("baselines").and_then(Value::as_object).into_iter().flatten();
+    let rows: Vec<_> = [(&report.variant, &test)].into_iter().chain(baselines).collect();
+    let columns = || COLUMNS.iter().filter(|(key, _)| rows.iter().any(|(_, scores)| scores[key].is_number()));
+    let headings: String = columns().map(|(_, heading)| format!("{heading:>7}")).collect();
+    tell(format_args!("{:<25}{headings}", format!("{} test samples", report.samples.test)));
+    for (name, scores) in &rows {
+        let figures: String = columns().map(|(key, _)| format!("{:>7}", figure(scores[key].as_f64()))).collect();
+        tell(format_args!("{:<25}{figures}", name.replace('_', " ")));
     }
 }

@@ -5,12 +5,13 @@ use rand_chacha::ChaCha8Rng;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Document, Vocabulary, needs_segmenting, words};
+use super::{Document, Tokenizer, Vocabulary, needs_segmenting, without_chinese_spaces, words};
 use crate::Result;
 
 #[derive(Clone, Debug)]
 pub struct EncodedSample {
-    /// Indexes of clauses: the causes, the emotion clause, the context. An emotion that is a cause is there twice.
+    /// Indexes of clauses: the causes, the emotion clause, the context. An emotion that is a cause is there twice. A
+    /// relation is one clause.
     pub clauses: Vec<u32>,
     pub causes: usize,
     /// Positions in `clauses`.
@@ -26,6 +27,8 @@ pub struct Encoded {
     words: Vec<u32>,
     clause_ends: Vec<usize>,
     pub samples: Vec<EncodedSample>,
+    /// For the user, such as that a text was too long.
+    pub notes: Vec<String>,
 }
 
 /// One sample spelled out, as it is exchanged with PyTorch.
@@ -40,34 +43,86 @@ pub struct WordIds {
     pub conditional: bool,
 }
 
+fn in_model_order(document: &Document) -> impl Iterator<Item = usize> {
+    document.causes.iter().copied().chain([document.emotion]).chain(document.context())
+}
+
+/// The distinct clauses of some documents.
+struct Distinct<'a> {
+    /// Each one's text, whether it is to be segmented, and the first document that has it.
+    clauses: Vec<(&'a str, bool, &'a Document)>,
+    /// For each document, which those its clauses are.
+    samples: Vec<Vec<u32>>,
+}
+
+impl<'a> Distinct<'a> {
+    fn of(documents: &'a [Document], segment: impl Fn(&Document) -> bool) -> Self {
+        let (mut clauses, mut known) = (Vec::new(), FxHashMap::default());
+        let sample = |document: &'a Document| {
+            let segment = segment(document);
+            let clause = |index: usize| {
+                let text = &*document.clauses[index];
+                *known.entry((text, segment)).or_insert_with(|| {
+                    clauses.push((text, segment, document));
+                    clauses.len() as u32 - 1
+                })
+            };
+            in_model_order(document).map(clause).collect()
+        };
+        let samples = documents.iter().map(sample).collect();
+        Self { clauses, samples }
+    }
+}
+
 impl Encoded {
     /// An empty clause reads as one unknown word.
     pub fn new(documents: &[Document], vocabulary: &Vocabulary) -> Result<Self> {
-        let mut encoded = Self::default();
-        let mut known = FxHashMap::<(&str, bool), u32>::default();
-        for document in documents {
-            let segment = needs_segmenting(document);
-            let mut clauses = Vec::with_capacity(document.clauses.len() + 1);
-            let mut conditions = Vec::new();
-            for index in document.causes.iter().copied().chain([document.emotion]).chain(document.context()) {
-                if document.condition_clauses().binary_search(&index).is_ok() {
-                    conditions.push(clauses.len());
-                }
-                let text = &*document.clauses[index];
-                let clause = match known.get(&(text, segment)) {
-                    Some(&clause) => clause,
-                    None => {
-                        let words = words(text, segment)?;
-                        let ids = words.iter().map(|word| vocabulary.id(word)).chain(words.is_empty().then_some(0));
-                        *known.entry((text, segment)).or_insert(encoded.push_clause(ids))
-                    }
-                };
-                clauses.push(clause);
-            }
-            let labels = (document.label == Some(true), document.is_conditional());
-            encoded.push_sample(clauses, document.causes.len(), conditions, labels);
+        let (mut encoded, distinct) = (Self::default(), Distinct::of(documents, needs_segmenting));
+        for &(text, segment, _) in &distinct.clauses {
+            let words = words(text, segment)?;
+            encoded.push_clause(words.iter().map(|word| vocabulary.id(word)).chain(words.is_empty().then_some(0)));
         }
-        Ok(encoded)
+        Ok(encoded.with_samples(documents, distinct.samples))
+    }
+
+    /// Each clause between the tokenizer's first and last token, and cut short if that makes more than `longest`.
+    pub fn tokenized(documents: &[Document], tokenizer: &Tokenizer, longest: usize) -> Result<Self> {
+        let (mut encoded, distinct) = (Self::default(), Distinct::of(documents, |_| false));
+        let texts: Vec<_> = distinct.clauses.iter().map(|clause| without_chinese_spaces(clause.0)).collect();
+        let (room, mut cut) = (longest.saturating_sub(2), Vec::new());
+        for (ids, clause) in
+            tokenizer.encode_all(&Vec::from_iter(texts.iter().map(|text| &**text)))?.into_iter().zip(&distinct.clauses)
+        {
+            cut.extend((ids.len() > room).then_some(clause.2));
+            encoded
+                .push_clause([tokenizer.cls()].into_iter().chain(ids.into_iter().take(room)).chain([tokenizer.sep()]));
+        }
+        if let Some(first) = cut.first() {
+            let cause = format!("a clause is cut to the encoder's {longest} tokens ({} in all)", cut.len());
+            encoded.notes.push(first.error(cause).to_string());
+        }
+        Ok(encoded.with_samples(documents, distinct.samples))
+    }
+
+    fn with_samples(mut self, documents: &[Document], clauses: Vec<Vec<u32>>) -> Self {
+        for (document, clauses) in documents.iter().zip(clauses) {
+            let is_condition = |(_, index): &(usize, usize)| document.condition_clauses().binary_search(index).is_ok();
+            let conditions =
+                in_model_order(document).enumerate().filter(is_condition).map(|(position, _)| position).collect();
+            self.push_sample(
+                clauses,
+                document.causes.len(),
+                conditions,
+                (document.label == Some(true), document.is_conditional()),
+            );
+        }
+        self
+    }
+
+    /// Adds a sample that is one sequence with a class.
+    pub fn push_sequence(&mut self, ids: &[u32], class: bool) {
+        let clause = self.push_clause(ids.iter().copied());
+        self.push_sample(vec![clause], 0, Vec::new(), (class, false));
     }
 
     pub fn from_word_ids<'a>(samples: impl IntoIterator<Item = &'a WordIds>) -> Self {

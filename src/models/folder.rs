@@ -4,11 +4,13 @@ use std::path::Path;
 
 use safetensors::SafeTensors;
 use safetensors::tensor::{Dtype, TensorView};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::files::write_atomically;
-use crate::nn::Layout;
+use crate::data::Tokenizer;
+use crate::files::{read_json, write_atomically};
+use crate::nn::{EncoderConfig, Layout};
 use crate::{Error, Result};
 
 pub const CONFIG: &str = "config.json";
@@ -23,27 +25,48 @@ pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     })
 }
 
-/// Reads a folder's `config.json`, unless a later release wrote it.
-pub fn read_config<T: DeserializeOwned>(folder: &Path) -> Result<T> {
-    #[derive(serde::Deserialize)]
-    struct Versioned {
-        format_version: u64,
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Task {
+    Conditional,
+    Direction,
+}
 
+/// Which kind of model a folder holds, unless a later release wrote it.
+pub fn read_task(folder: &Path) -> Result<Task> {
     let path = folder.join(CONFIG);
     if !path.exists() {
         return Err(Error::file(folder, format!("there is no {CONFIG}; give the folder that `wherefore train` wrote")));
     }
-    let text = std::fs::read_to_string(&path).map_err(Error::io(&path))?;
-    let text = text.trim_start_matches('\u{feff}');
-    let malformed =
-        |error: serde_json::Error| Error::Line { path: path.clone(), line: error.line(), cause: error.to_string() };
-    let Versioned { format_version } = serde_json::from_str(text).map_err(malformed)?;
-    if format_version > FORMAT_VERSION {
-        let cause = format!("format {format_version} is newer than this release's {FORMAT_VERSION}: update wherefore");
-        return Err(Error::file(&path, cause));
+    let config: Value = read_json(&path)?;
+    let cause = match config["format_version"].as_u64() {
+        None => "there is no `format_version`; give the folder that `wherefore train` wrote".into(),
+        Some(version) if version > FORMAT_VERSION => {
+            format!("format {version} is newer than this release's {FORMAT_VERSION}: update wherefore")
+        }
+        Some(_) => {
+            return Task::deserialize(&config["task"]).map_err(|error| Error::file(&path, format!("`task`: {error}")));
+        }
+    };
+    Err(Error::file(&path, cause))
+}
+
+pub(super) fn read_config<T: DeserializeOwned>(folder: &Path, task: Task) -> Result<T> {
+    match read_task(folder)? {
+        found if found == task => read_json(&folder.join(CONFIG)),
+        found => Err(Error::file(folder, format!("this is a {found:?} model, not a {task:?} one").to_lowercase())),
     }
-    serde_json::from_str(text).map_err(malformed)
+}
+
+pub(super) fn read_tokenizer(folder: &Path, encoder: &EncoderConfig) -> Result<Tokenizer> {
+    let tokenizer = Tokenizer::open(folder)?;
+    if tokenizer.len() > encoder.vocab_size {
+        return Err(Error::file(
+            folder,
+            format!("the tokenizer has {} ids, but the model only {}", tokenizer.len(), encoder.vocab_size),
+        ));
+    }
+    Ok(tokenizer)
 }
 
 pub fn write_weights(path: &Path, layout: &Layout, values: &[f32]) -> Result<()> {

@@ -1,5 +1,22 @@
-//! Models, made of layers.
+//! Models, made of layers, and what all of them share: batches, the backward pass, inference and their folders.
 
+mod architecture;
+mod backprop;
+mod batch;
 pub mod conditional;
+mod device_batch;
+pub mod direction;
 pub mod folder;
+mod gradcheck;
+mod inference;
+mod model;
 pub mod pretrained;
+mod self_check;
+
+pub use architecture::{Architecture, Transformer};
+pub use backprop::Backprop;
+pub use batch::{Batch, Batcher, Capacity, Part};
+pub use gradcheck::check_gradients;
+pub use inference::{Inference, Runner};
+pub use model::{Model, Verdict};
+pub use self_check::self_check;

@@ -1,24 +1,12 @@
 //! A bidirectional LSTM over unpadded sequences, with the tensors of `torch.nn.LSTM`.
 //!
-//! One product gives the input's share of the gates, for every row and both directions, and one operation then runs all
-//! time steps. Both read a packed copy of the weights, in the backend's own order and precision.
+//! The backend reads a packed copy of the weights, in its own order and precision.
 
-use super::{Layout, Tensor};
+use super::{Layout, Parameters, Tensor};
 use crate::Result;
-use crate::backend::ops::{
-    At, Destination, Lstm, LstmBackward, LstmHistory, LstmShape, Matmul, Pack, Partials, Pass, Weight, WeightGradient,
-    WeightShape, padded,
-};
+use crate::backend::Backend;
+use crate::backend::ops::{At, Lstm, LstmBackward, LstmColumn, LstmHistory, LstmPlace, LstmShape, Partials, Sequences};
 use crate::backend::records::{NOWHERE, Span, Target};
-use crate::backend::{Backend, List};
-
-/// A batch's sequences.
-pub struct Sequences<'a, B: Backend> {
-    /// Any list with an item for each row.
-    pub rows: List<'a, B, u32>,
-    /// As [`longest_first`] orders them.
-    pub spans: List<'a, B, Span>,
-}
 
 pub fn longest_first(spans: &[Span]) -> Vec<Span> {
     let mut starts = vec![0; spans.iter().map(|span| span.len as usize + 1).max().unwrap_or(0)];
@@ -37,48 +25,18 @@ pub fn longest_first(spans: &[Span]) -> Vec<Span> {
     sorted
 }
 
+#[derive(Clone)]
 struct Direction {
     input_weight: Tensor,
     hidden_weight: Tensor,
     biases: [Tensor; 2],
 }
 
-/// Says which parameter is at each place of the packed weights.
-struct Places {
-    inputs: usize,
+#[derive(Clone)]
+pub struct BiLstm {
     shape: LstmShape,
-    gate_rows: Vec<Option<usize>>,
     directions: [Direction; 2],
-}
-
-impl Places {
-    fn input(&self, direction: usize, gate: usize, column: usize) -> u32 {
-        let row = self.gate_rows[gate].filter(|_| column < self.inputs);
-        row.map_or(NOWHERE, |row| self.directions[direction].input_weight.index(row * self.inputs + column))
-    }
-
-    fn recurrent(&self, direction: usize, gate: usize, column: usize) -> u32 {
-        let (tensors, hidden) = (&self.directions[direction], self.shape.hidden);
-        self.gate_rows[gate].map_or(NOWHERE, |row| match column.checked_sub(hidden) {
-            None => tensors.hidden_weight.index(row * hidden + column),
-            Some(beyond) => tensors.biases.get(beyond).map_or(NOWHERE, |bias| bias.index(row)),
-        })
-    }
-
-    /// A matrix with a row for each gate of each direction.
-    fn matrix(&self, columns: usize, place: fn(&Self, usize, usize, usize) -> u32) -> impl Iterator<Item = u32> {
-        let gates = self.shape.gates();
-        (0..2 * gates)
-            .flat_map(move |row| (0..columns).map(move |column| place(self, row / gates, row % gates, column)))
-    }
-}
-
-pub struct BiLstm<B: Backend> {
-    places: Places,
-    /// The input weights, then the recurrent ones.
-    packed: B::Operands,
-    sources: B::Indices,
-    packed_len: usize,
+    packed_start: usize,
 }
 
 pub struct BiLstmState<B: Backend> {
@@ -90,12 +48,11 @@ pub struct BiLstmState<B: Backend> {
 pub struct BiLstmGradients<B: Backend> {
     history: LstmHistory<B>,
     pub output: B::Operands,
-    /// Of the input weights, and of the recurrent weights with the biases.
-    pub partials: [Partials<B>; 2],
+    pub partials: Vec<Partials<B>>,
 }
 
-impl<B: Backend> BiLstm<B> {
-    pub fn new(backend: &B, layout: &mut Layout, name: &str, inputs: usize, hidden: usize) -> Result<Self> {
+impl BiLstm {
+    pub fn new(backend: &impl Backend, layout: &mut Layout, name: &str, inputs: usize, hidden: usize) -> Result<Self> {
         let mut direction = |suffix| {
             let mut add = |kind, shape: &[usize]| {
                 layout.add(format!("{name}.{kind}_l0{suffix}"), shape, (hidden as f64).sqrt().recip())
@@ -106,132 +63,96 @@ impl<B: Backend> BiLstm<B> {
                 biases: [add("bias_ih", &[4 * hidden])?, add("bias_hh", &[4 * hidden])?],
             })
         };
-        let directions = [direction("")?, direction("_reverse")?];
-        let arrangement = backend.lstm_layout(hidden);
-        let places = Places { inputs, shape: LstmShape { hidden }, gate_rows: arrangement.gate_rows, directions };
-        let mut sources: Vec<u32> = places.matrix(padded(inputs), Places::input).collect();
-        for direction in 0..2 {
-            let source = |place: &Option<(usize, usize)>| {
-                place.map_or(NOWHERE, |(gate, column)| places.recurrent(direction, gate, column))
-            };
-            sources.extend(arrangement.recurrent.iter().map(source));
-        }
-        Ok(Self {
-            places,
-            packed: backend.operands(sources.len())?,
-            sources: backend.table(&sources)?,
-            packed_len: sources.len(),
-        })
-    }
-
-    fn input_shape(&self) -> WeightShape {
-        WeightShape { outputs: 2 * self.places.shape.gates(), inputs: padded(self.places.inputs), groups: 1 }
-    }
-
-    fn recurrent_shape(&self) -> WeightShape {
-        WeightShape { outputs: self.places.shape.gates(), inputs: self.places.shape.state(), groups: 2 }
-    }
-
-    fn recurrent(&self) -> At<&B::Operands> {
-        At { buffer: &self.packed, start: self.input_shape().outputs * self.input_shape().inputs }
-    }
-
-    fn through_input_weights(
-        &self,
-        backend: &B,
-        rows: List<B, u32>,
-        pass: Pass<B>,
-        input: &B::Operands,
-        output: &mut B::Operands,
-    ) -> Result<()> {
-        backend.matmul(Matmul {
-            rows,
-            pass,
-            shape: self.input_shape(),
-            weight: Weight::Operands(At { buffer: &self.packed, start: 0 }),
-            input,
-            output,
-        })
-    }
-
-    pub fn state(&self, backend: &B, rows: usize) -> Result<BiLstmState<B>> {
-        let shape = self.places.shape;
-        Ok(BiLstmState {
-            gates: backend.operands(rows * 2 * shape.gates())?,
-            output: backend.operands(rows * 2 * shape.hidden)?,
-        })
-    }
-
-    pub fn gradients(&self, backend: &B, rows: usize) -> Result<BiLstmGradients<B>> {
-        let partials = |shape: WeightShape, place| {
-            let targets: Vec<_> =
-                self.places.matrix(shape.inputs, place).map(|plus| Target { plus, minus: NOWHERE }).collect();
-            Partials::new(backend, backend.weight_gradient_parts(shape), &targets)
+        let mut layer = Self {
+            shape: LstmShape { inputs, hidden },
+            directions: [direction("")?, direction("_reverse")?],
+            packed_start: 0,
         };
-        let shape = self.places.shape;
-        Ok(BiLstmGradients {
-            history: LstmHistory {
-                cells: backend.values(rows * 2 * shape.cells())?,
-                states: backend.operands(rows * 2 * shape.state())?,
-            },
-            output: backend.operands(rows * 2 * shape.hidden)?,
-            partials: [
-                partials(self.input_shape(), Places::input)?,
-                partials(self.recurrent_shape(), Places::recurrent)?,
-            ],
+        layer.packed_start = layout.pack(backend.lstm_weights(layer.shape).into_iter().map(|place| layer.index(place)));
+        Ok(layer)
+    }
+
+    /// Where a place is among the parameters.
+    fn index(&self, LstmPlace { direction, row, column }: LstmPlace) -> u32 {
+        let (tensors, LstmShape { inputs, hidden }) = (&self.directions[direction], self.shape);
+        match column {
+            _ if row >= 4 * hidden => NOWHERE,
+            LstmColumn::Input(column) if column < inputs => tensors.input_weight.index(row * inputs + column),
+            LstmColumn::Hidden(column) if column < hidden => tensors.hidden_weight.index(row * hidden + column),
+            LstmColumn::Bias(bias) if bias < 2 => tensors.biases[bias].index(row),
+            _ => NOWHERE,
+        }
+    }
+
+    fn weights<'a, B: Backend>(&self, parameters: &'a Parameters<B>) -> At<&'a B::Operands> {
+        At { buffer: &parameters.packed, start: self.packed_start }
+    }
+
+    pub fn state<B: Backend>(&self, backend: &B, rows: usize) -> Result<BiLstmState<B>> {
+        Ok(BiLstmState {
+            gates: backend.operands(rows * 2 * self.shape.gates())?,
+            output: backend.operands(rows * 2 * self.shape.hidden)?,
         })
     }
 
-    /// Must follow every change to the parameters.
-    pub fn pack(&mut self, backend: &B, parameters: &B::Values) -> Result<()> {
-        backend.pack(Pack { len: self.packed_len, sources: &self.sources, parameters, packed: &mut self.packed })
+    pub fn gradients<B: Backend>(&self, backend: &B, rows: usize) -> Result<BiLstmGradients<B>> {
+        let partials = backend.lstm_sums(self.shape, rows).into_iter().map(|sums| {
+            let targets: Vec<_> =
+                sums.places.into_iter().map(|place| Target { plus: self.index(place), minus: NOWHERE }).collect();
+            Partials::new(backend, sums.parts, &targets)
+        });
+        let (cells, states) =
+            (backend.values(rows * 2 * self.shape.cells())?, backend.operands(rows * 2 * self.shape.state())?);
+        Ok(BiLstmGradients {
+            history: LstmHistory { cells, states },
+            output: backend.operands(rows * 2 * self.shape.hidden)?,
+            partials: partials.collect::<Result<_>>()?,
+        })
     }
 
     /// `input` is padded. With `gradients`, it keeps what the backward pass needs.
-    pub fn forward(
+    pub fn forward<B: Backend>(
         &self,
         backend: &B,
-        sequences: &Sequences<B>,
+        parameters: &Parameters<B>,
+        sequences: Sequences<B>,
         input: &B::Operands,
         BiLstmState { gates, output }: &mut BiLstmState<B>,
         gradients: Option<&mut BiLstmGradients<B>>,
     ) -> Result<()> {
-        self.through_input_weights(backend, sequences.rows, Pass::FORWARD, input, gates)?;
         let history = gradients.map(|gradients| &mut gradients.history);
         backend.lstm(Lstm {
-            sequences: sequences.spans,
-            shape: self.places.shape,
-            recurrent: self.recurrent(),
+            sequences,
+            shape: self.shape,
+            weights: self.weights(parameters),
+            input,
             gates,
             history,
             output,
         })
     }
 
-    pub fn backward(
+    pub fn backward<B: Backend>(
         &self,
         backend: &B,
-        &Sequences { rows, spans }: &Sequences<B>,
-        input: &B::Operands,
-        BiLstmState { gates, .. }: &mut BiLstmState<B>,
-        BiLstmGradients { history, output, partials }: &mut BiLstmGradients<B>,
-        input_gradient: Option<&mut B::Operands>,
+        parameters: &Parameters<B>,
+        sequences: Sequences<B>,
+        (input, input_gradient): (&B::Operands, Option<&mut B::Operands>),
+        BiLstmState { gates, output }: &mut BiLstmState<B>,
+        BiLstmGradients { history, output: output_gradient, partials }: &mut BiLstmGradients<B>,
     ) -> Result<()> {
-        let (shape, recurrent) = (self.places.shape, self.recurrent());
+        let (shape, weights) = (self.shape, self.weights(parameters));
         backend.lstm_backward(LstmBackward {
-            sequences: spans,
+            sequences,
             shape,
-            recurrent,
-            cells: &history.cells,
-            output_gradient: output,
+            weights,
+            input,
             gates,
-        })?;
-        let weights = [(self.input_shape(), input), (self.recurrent_shape(), &history.states)];
-        for ((shape, input), partials) in weights.into_iter().zip(partials) {
-            let destination = Destination::Partials(partials);
-            backend.weight_gradient(WeightGradient { rows, shape, input, output_gradient: gates, destination })?;
-        }
-        input_gradient
-            .map_or(Ok(()), |gradient| self.through_input_weights(backend, rows, Pass::BACKWARD, gates, gradient))
+            history,
+            output,
+            output_gradient,
+            input_gradient,
+            partials,
+        })
     }
 }

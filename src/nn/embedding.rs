@@ -1,16 +1,15 @@
-//! Word vectors with dropout.
+//! Looks words up in a table, with dropout.
 
-use super::{Layout, Tensor};
+use super::Tensor;
 use crate::Result;
 use crate::backend::ops::{Dropout, Embed, EmbedBackward};
 use crate::backend::records::{Span, Step, Word};
 use crate::backend::{Backend, List};
 
-const INITIAL_BOUND: f64 = 0.1;
-
+#[derive(Clone, Debug)]
 pub struct Embedding {
-    pub table: Tensor,
-    pub width: usize,
+    table: Tensor,
+    lookups: usize,
 }
 
 /// A batch's words, grouped by [`WordSorter`].
@@ -20,8 +19,13 @@ pub struct Occurrences<'a, B: Backend> {
 }
 
 impl Embedding {
-    pub fn new(layout: &mut Layout, name: &str, rows: usize, width: usize) -> Result<Self> {
-        Ok(Self { table: layout.add(format!("{name}.weight"), &[rows, width], INITIAL_BOUND)?, width })
+    /// Each output row is the sum of `lookups` rows of `table`, or of the tables of the same width that follow it.
+    pub fn over(table: Tensor, lookups: usize) -> Self {
+        Self { table, lookups }
+    }
+
+    pub fn width(&self) -> usize {
+        self.table.shape[1]
     }
 
     pub fn forward<B: Backend>(
@@ -32,14 +36,22 @@ impl Embedding {
         (dropout, step): (Dropout, List<B, Step>),
         output: &mut B::Operands,
     ) -> Result<()> {
-        backend.embed(Embed { words, step, width: self.width, dropout, table: self.table.at(parameters), output })
+        backend.embed(Embed {
+            words,
+            step,
+            lookups: self.lookups,
+            width: self.width(),
+            dropout,
+            table: self.table.at(parameters),
+            output,
+        })
     }
 
-    /// Rows that the batch does not use are left as they are, which must be zero.
+    /// Adds to the gradients of the rows that the batch uses.
     pub fn backward<B: Backend>(
         &self,
         backend: &B,
-        Occurrences { words, positions }: Occurrences<B>,
+        &Occurrences { words, positions }: &Occurrences<B>,
         (dropout, step): (Dropout, List<B, Step>),
         output_gradient: &B::Operands,
         gradients: &mut B::Values,
@@ -49,7 +61,8 @@ impl Embedding {
             words,
             positions,
             step,
-            width: self.width,
+            lookups: self.lookups,
+            width: self.width(),
             dropout,
             output_gradient,
             table_gradient,
@@ -68,8 +81,8 @@ impl WordSorter {
         Self { counters: vec![0; vocabulary_size] }
     }
 
-    /// The distinct words, frequent ones first, and their positions.
-    pub fn sort(&mut self, ids: &[u32]) -> (Vec<Word>, Vec<u32>) {
+    /// The distinct words, frequent ones first, and their positions. Each position has `LOOKUPS` ids.
+    pub fn sort<const LOOKUPS: usize>(&mut self, ids: &[u32]) -> (Vec<Word>, Vec<u32>) {
         // Written without a branch, since whether a word is new cannot be predicted.
         let (mut distinct, mut count) = (vec![0; ids.len() + 1], 0);
         for &id in ids {
@@ -89,7 +102,7 @@ impl WordSorter {
         }
         let mut positions = vec![0; ids.len()];
         for (position, &id) in ids.iter().enumerate() {
-            positions[self.counters[id as usize] as usize] = position as u32;
+            positions[self.counters[id as usize] as usize] = (position / LOOKUPS) as u32;
             self.counters[id as usize] += 1;
         }
         for word in &words {

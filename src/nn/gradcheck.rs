@@ -5,6 +5,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::Tensor;
 use crate::Result;
+use crate::backend::Real;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Method {
@@ -76,7 +77,7 @@ pub fn check<'a>(
 }
 
 /// ‖values − reference‖ and ‖reference‖.
-pub fn distance_and_norm(values: &[f64], reference: &[f64]) -> (f64, f64) {
-    let distance = values.iter().zip(reference).map(|(value, expected)| (value - expected).powi(2)).sum::<f64>();
-    (distance.sqrt(), reference.iter().map(|expected| expected * expected).sum::<f64>().sqrt())
+pub fn distance_and_norm<F: Real>(values: &[F], reference: &[F]) -> (f64, f64) {
+    let distance = values.iter().zip(reference).map(|(value, expected)| (value.widen() - expected.widen()).powi(2));
+    (distance.sum::<f64>().sqrt(), reference.iter().map(|expected| expected.widen().powi(2)).sum::<f64>().sqrt())
 }

@@ -2,16 +2,17 @@
 //!
 //! The loss is part of this layer, so in training its forward pass runs straight on into its backward pass.
 
-use super::{BiLstm, BiLstmGradients, BiLstmState, Layout, Sequences, Tensor};
+use super::{BiLstm, BiLstmGradients, BiLstmState, Layout, Parameters, Tensor};
 use crate::Result;
-use crate::backend::ops::{self, Context, HeadShape, HeadStage, HeadTraining, Partials, padded};
+use crate::backend::ops::{self, Context, HeadShape, HeadStage, HeadTraining, Partials, Sequences, padded};
 use crate::backend::records::{HeadTensors, NOWHERE, Sample, Step, Target};
-use crate::backend::{Backend, Buffer, List, Real};
+use crate::backend::{Backend, List};
 
-pub struct Head<B: Backend> {
+#[derive(Clone)]
+pub struct Head {
     shape: HeadShape,
     mask: Option<[Tensor; 2]>,
-    context_lstm: Option<BiLstm<B>>,
+    context_lstm: Option<BiLstm>,
     with_context: [Tensor; 2],
     without_context: Option<[Tensor; 2]>,
 }
@@ -31,6 +32,8 @@ pub struct HeadLabels<'a, B: Backend> {
     pub with_context_loss: bool,
     pub gradients: &'a mut HeadGradients<B>,
     pub clause_gradients: &'a mut B::Values,
+    /// [`Backend::PARTS`] numbers, whose sum the loss is added to.
+    pub losses: &'a mut B::Values,
 }
 
 pub struct HeadState<B: Backend> {
@@ -45,7 +48,6 @@ pub struct HeadState<B: Backend> {
 
 pub struct HeadGradients<B: Backend> {
     partials: Partials<B>,
-    losses: B::Values,
     /// The gradients of the context BiLSTM's input, and its own.
     context: Option<(B::Operands, BiLstmGradients<B>)>,
 }
@@ -54,19 +56,10 @@ impl<B: Backend> HeadGradients<B> {
     pub fn partials(&self) -> impl Iterator<Item = &Partials<B>> {
         self.context.iter().flat_map(|(_, lstm)| &lstm.partials).chain([&self.partials])
     }
-
-    /// The sum of the losses of the batches since it was last cleared.
-    pub fn loss(&self) -> Result<f64> {
-        Ok(self.losses.read(0..B::PARTS)?.into_iter().map(Real::widen).sum())
-    }
-
-    pub fn clear_loss(&mut self) -> Result<()> {
-        self.losses.write(&vec![B::Real::default(); B::PARTS])
-    }
 }
 
-impl<B: Backend> Head<B> {
-    pub fn new(backend: &B, layout: &mut Layout, shape: HeadShape) -> Result<Self> {
+impl Head {
+    pub fn new(backend: &impl Backend, layout: &mut Layout, shape: HeadShape) -> Result<Self> {
         let (width, encoded) = (shape.width, shape.context == Context::Encoded);
         Ok(Self {
             shape,
@@ -82,18 +75,22 @@ impl<B: Backend> Head<B> {
         })
     }
 
+    pub fn shape(&self) -> HeadShape {
+        self.shape
+    }
+
     /// The context BiLSTM's buffers, with one for its input or its input's gradient.
-    fn for_context<T>(
+    fn for_context<B: Backend, T>(
         &self,
         backend: &B,
         clauses: usize,
-        make: fn(&BiLstm<B>, &B, usize) -> Result<T>,
+        make: fn(&BiLstm, &B, usize) -> Result<T>,
     ) -> Result<Option<(B::Operands, T)>> {
         let both = |lstm| Ok((backend.operands(clauses * padded(self.shape.width))?, make(lstm, backend, clauses)?));
         self.context_lstm.as_ref().map(both).transpose()
     }
 
-    pub fn state(&self, backend: &B, samples: usize, clauses: usize) -> Result<HeadState<B>> {
+    pub fn state<B: Backend>(&self, backend: &B, samples: usize, clauses: usize) -> Result<HeadState<B>> {
         Ok(HeadState {
             scratch: backend.values(clauses * self.shape.scratch_width())?,
             mask: backend.values(clauses)?,
@@ -102,7 +99,7 @@ impl<B: Backend> Head<B> {
         })
     }
 
-    pub fn gradients(&self, backend: &B, clauses: usize) -> Result<HeadGradients<B>> {
+    pub fn gradients<B: Backend>(&self, backend: &B, clauses: usize) -> Result<HeadGradients<B>> {
         let [mask, with_context, without_context, len] = self.shape.partial_layout();
         let mut targets = vec![Target { plus: NOWHERE, minus: NOWHERE }; len];
         for (target, own) in targets[mask..].iter_mut().zip(self.mask.iter().flatten().flat_map(Tensor::targets)) {
@@ -111,22 +108,13 @@ impl<B: Backend> Head<B> {
         for (start, tensors) in
             [(with_context, Some(&self.with_context)), (without_context, self.without_context.as_ref())]
         {
-            let by_class = tensors.into_iter().flatten().flat_map(|tensor| {
-                let width = tensor.range().len() / 2;
-                (0..width).map(move |column| Target { plus: tensor.index(width + column), minus: tensor.index(column) })
-            });
+            let by_class = tensors.into_iter().flatten().flat_map(Tensor::class_targets);
             targets[start..].iter_mut().zip(by_class).for_each(|(target, own)| *target = own);
         }
         Ok(HeadGradients {
             partials: Partials::new(backend, B::PARTS, &targets)?,
-            losses: backend.zeros(B::PARTS)?,
             context: self.for_context(backend, clauses, BiLstm::gradients)?,
         })
-    }
-
-    /// Must follow every change to the parameters.
-    pub fn pack(&mut self, backend: &B, parameters: &B::Values) -> Result<()> {
-        self.context_lstm.as_mut().map_or(Ok(()), |lstm| lstm.pack(backend, parameters))
     }
 
     fn tensors(&self) -> HeadTensors {
@@ -147,10 +135,10 @@ impl<B: Backend> Head<B> {
     }
 
     /// Classifies each sample. With `labels`, it adds up the loss and writes the clauses' gradients too.
-    pub fn run(
+    pub fn run<B: Backend>(
         &self,
         backend: &B,
-        parameters: &B::Values,
+        parameters: &Parameters<B>,
         HeadInput { samples, sequences, clauses }: HeadInput<B>,
         HeadState { scratch, mask, probabilities, context }: &mut HeadState<B>,
         labels: Option<HeadLabels<B>>,
@@ -163,9 +151,10 @@ impl<B: Backend> Head<B> {
             with_context_loss,
             gradients,
             clause_gradients,
+            losses,
         }) = labels
         {
-            let HeadGradients { partials, losses, context } = gradients;
+            let HeadGradients { partials, context } = gradients;
             context_gradients = context.as_mut();
             training = Some(HeadTraining {
                 step,
@@ -184,7 +173,7 @@ impl<B: Backend> Head<B> {
                 stage,
                 samples,
                 shape,
-                parameters,
+                parameters: &parameters.values,
                 tensors,
                 clauses,
                 scratch,
@@ -196,11 +185,11 @@ impl<B: Backend> Head<B> {
         let (Some(lstm), Some((masked, state))) = (&self.context_lstm, context) else { return run(HeadStage::Whole) };
 
         run(HeadStage::Mask { masked })?;
-        lstm.forward(backend, &sequences, masked, state, context_gradients.as_mut().map(|(_, own)| own))?;
+        lstm.forward(backend, parameters, sequences, masked, state, context_gradients.as_mut().map(|(_, own)| own))?;
         let encoded_gradient = context_gradients.as_mut().map(|(_, own)| &mut own.output);
         run(HeadStage::Classify { encoded: &state.output, encoded_gradient })?;
         let Some((masked_gradient, own)) = context_gradients else { return Ok(()) };
-        lstm.backward(backend, &sequences, masked, state, own, Some(masked_gradient))?;
+        lstm.backward(backend, parameters, sequences, (masked, Some(masked_gradient)), state, own)?;
         run(HeadStage::MaskBackward { masked_gradient })
     }
 }

@@ -1,8 +1,12 @@
 //! A dense layer, with the tensors of `torch.nn.Linear`.
 
-use super::Parameters;
+use std::ops::Range;
+
+use super::{Layout, Parameters, Tensor};
 use crate::Result;
-use crate::backend::ops::{Activation, At, Destination, Matmul, Pass, Then, Weight, WeightGradient, WeightShape};
+use crate::backend::ops::{
+    Activation, At, Destination, Matmul, Pass, Then, Weight, WeightGradient, WeightShape, padded,
+};
 use crate::backend::{Backend, List};
 
 /// `weight` and `bias` say where its tensors start among the parameters, so adjacent tensors can act as one layer. All
@@ -16,6 +20,31 @@ pub struct Linear {
 }
 
 impl Linear {
+    /// One layer for each name, all with the same input, whose outputs lie side by side. The weights start within
+    /// `bound` of zero. A lone layer's `outputs` may be any number, and its rows are then padded.
+    pub fn new(layout: &mut Layout, names: &[&str], outputs: usize, inputs: usize, bound: f64) -> Result<Self> {
+        let weight = layout.size();
+        for name in names {
+            layout
+                .place(Tensor { replaced: true, ..Tensor::new(format!("{name}.weight"), &[outputs, inputs], bound) })?;
+        }
+        let bias = layout.size();
+        for name in names {
+            layout.add(format!("{name}.bias"), &[outputs], 0.0)?;
+        }
+        Ok(Self { weight, bias, outputs: names.len() * padded(outputs), inputs })
+    }
+
+    /// The layer that computes only these outputs.
+    pub fn part(&self, outputs: Range<usize>) -> Self {
+        Self {
+            weight: self.weight + outputs.start * self.inputs,
+            bias: self.bias + outputs.start,
+            outputs: outputs.len(),
+            ..*self
+        }
+    }
+
     fn shape(&self) -> WeightShape {
         WeightShape { outputs: self.outputs, inputs: self.inputs, groups: 1 }
     }

@@ -5,30 +5,29 @@ use std::ops::Range;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::backend::ops::At;
+use crate::backend::ops::{At, Pack, padded};
 use crate::backend::records::{NOWHERE, Target};
-use crate::backend::{Backend, Real};
+use crate::backend::{Backend, Buffer, Precision, Real};
 use crate::{Error, Result};
 
-/// A model's parameters on a device.
-pub struct Parameters<B: Backend> {
-    pub values: B::Values,
-    /// The same layout in the operands' precision; `None` when that is `f32`, where products read `values` itself. The
-    /// optimizer keeps it current.
-    pub rounded: Option<B::Operands>,
-}
-
 /// One tensor, named, shaped and ordered as PyTorch has it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Tensor {
     pub name: String,
     pub shape: Vec<usize>,
     pub start: usize,
-    /// It starts out uniform between minus this and this.
+    /// Unless it is loaded, it starts out uniform within `bound` of `centre`.
+    pub centre: f64,
     pub bound: f64,
+    /// Whether a backward pass replaces its gradient, which therefore need not be zero beforehand.
+    pub replaced: bool,
 }
 
 impl Tensor {
+    pub fn new(name: impl Into<String>, shape: &[usize], bound: f64) -> Self {
+        Self { name: name.into(), shape: shape.to_vec(), bound, ..Self::default() }
+    }
+
     pub fn range(&self) -> Range<usize> {
         self.start..self.start + self.shape.iter().product::<usize>()
     }
@@ -46,6 +45,12 @@ impl Tensor {
     pub fn targets(&self) -> impl Iterator<Item = Target> + use<> {
         self.range().map(|index| Target { plus: index as u32, minus: NOWHERE })
     }
+
+    /// For partial sums of class 1's half of a tensor with two classes, whose negatives are class 0's.
+    pub fn class_targets(&self) -> impl Iterator<Item = Target> + use<> {
+        let (start, half) = (self.index(0), self.range().len() as u32 / 2);
+        (start..start + half).map(move |index| Target { plus: index + half, minus: index })
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -53,23 +58,28 @@ pub struct Layout {
     tensors: Vec<Tensor>,
     size: usize,
     frozen: usize,
+    /// For each number of the packed copy, the parameter that it is.
+    packed: Vec<u32>,
+    rounded: bool,
 }
 
 impl Layout {
-    /// Each tensor starts at a multiple of 8, which is a 16-byte boundary in bf16 too; the gaps hold zeros.
     pub fn add(&mut self, name: impl Into<String>, shape: &[usize], bound: f64) -> Result<Tensor> {
-        let tensor = Tensor { name: name.into(), shape: shape.to_vec(), start: self.size, bound };
-        let end = shape
-            .iter()
-            .try_fold(1usize, |len, &size| len.checked_mul(size))
-            .and_then(|len| len.checked_add(self.size));
-        let Some(end) = end.filter(|&end| end < i32::MAX as usize) else {
-            return Err(Error::Settings(format!(
-                "with {} of shape {shape:?}, the model has over 2³¹ parameters",
-                tensor.name
-            )));
+        self.place(Tensor::new(name, shape, bound))
+    }
+
+    /// Each tensor starts at a multiple of 8, which is a 16-byte boundary in bf16 too; the gaps hold zeros.
+    pub fn place(&mut self, tensor: Tensor) -> Result<Tensor> {
+        let tensor = Tensor { start: self.size, ..tensor };
+        // A product sees a matrix whose rows are padded to a multiple of 8.
+        let rows = tensor.shape.first().map(|&rows| if tensor.replaced { padded(rows) } else { rows });
+        let len = rows.iter().chain(tensor.shape.iter().skip(1)).try_fold(1usize, |len, &size| len.checked_mul(size));
+        let Some(end) = len.and_then(|len| len.checked_add(self.size)).filter(|&end| end < i32::MAX as usize) else {
+            let (name, shape) = (&tensor.name, &tensor.shape);
+            return Err(Error::Settings(format!("with {name} of shape {shape:?}, the model has over 2³¹ parameters")));
         };
-        self.size = end.next_multiple_of(8);
+        self.size = padded(end);
+        self.rounded |= tensor.replaced;
         self.tensors.push(tensor.clone());
         Ok(tensor)
     }
@@ -81,6 +91,13 @@ impl Layout {
             self.add(format!("{name}.weight"), &[outputs, inputs], bound)?,
             self.add(format!("{name}.bias"), &[outputs], bound)?,
         ])
+    }
+
+    /// Adds these parameters, or zeros for [`NOWHERE`], to the packed copy, and says where they start in it.
+    pub fn pack(&mut self, sources: impl Iterator<Item = u32>) -> usize {
+        let start = self.packed.len();
+        self.packed.extend(sources);
+        start
     }
 
     /// Keeps the tensors added so far out of training.
@@ -104,16 +121,69 @@ impl Layout {
         self.frozen..self.size
     }
 
+    /// The same, with every tensor starting out within `bound` of its centre.
+    pub fn with_bound(&self, bound: f64) -> Self {
+        Self { tensors: self.tensors.iter().map(|tensor| Tensor { bound, ..tensor.clone() }).collect(), ..self.clone() }
+    }
+
     /// Initial values, which are the same numbers on every backend.
     pub fn random<F: Real>(&self, seed: u64) -> Vec<F> {
         let mut values = vec![F::zero(); self.size];
-        let mut random = ChaCha8Rng::seed_from_u64(seed);
-        // Clear of the streams that the data draws from the same seed.
-        random.set_stream(u64::MAX);
-        for tensor in &self.tensors {
-            let bound = tensor.bound as f32;
-            values[tensor.range()].fill_with(|| F::of(((2.0 * random.random::<f32>() - 1.0) * bound).into()));
-        }
+        (0..self.tensors.len()).for_each(|index| self.draw(index, seed, &mut values[self.tensors[index].range()]));
         values
+    }
+
+    /// The initial values of the tensor at `index`.
+    pub fn draw<F: Real>(&self, index: usize, seed: u64, values: &mut [F]) {
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        // Clear of the streams that the data and the dropout draw from the same seed.
+        random.set_stream((2 << 32) + index as u64);
+        let (centre, bound) = (self.tensors[index].centre as f32, self.tensors[index].bound as f32);
+        values.fill_with(|| F::of((centre + (2.0 * random.random::<f32>() - 1.0) * bound).into()));
+    }
+}
+
+/// A model's parameters on a device, with the copies of them that matrix products read.
+pub struct Parameters<B: Backend> {
+    pub values: B::Values,
+    /// The same layout in bf16, where dense layers compute in that. The optimizer keeps it current.
+    pub rounded: Option<B::Operands>,
+    /// The BiLSTMs' weights, in the backend's order and precision.
+    pub(super) packed: B::Operands,
+    sources: B::Indices,
+    packed_len: usize,
+}
+
+impl<B: Backend> Parameters<B> {
+    pub fn new(backend: &B, layout: &Layout, values: &[B::Real]) -> Result<Self> {
+        let rounded = layout.rounded && backend.precision() == Precision::Bf16;
+        let mut parameters = Self {
+            values: backend.values(layout.size)?,
+            rounded: rounded.then(|| backend.operands(layout.size)).transpose()?,
+            packed: backend.operands(layout.packed.len())?,
+            sources: backend.table(&layout.packed)?,
+            packed_len: layout.packed.len(),
+        };
+        parameters.write(backend, values)?;
+        Ok(parameters)
+    }
+
+    pub fn write(&mut self, backend: &B, values: &[B::Real]) -> Result<()> {
+        self.values.write(values)?;
+        self.rounded.as_mut().map_or(Ok(()), |rounded| rounded.write(values))?;
+        self.repack(backend)
+    }
+
+    /// Must follow every change that is made to `values` directly.
+    pub fn repack(&mut self, backend: &B) -> Result<()> {
+        if self.packed_len == 0 {
+            return Ok(());
+        }
+        backend.pack(Pack {
+            len: self.packed_len,
+            sources: &self.sources,
+            parameters: &self.values,
+            packed: &mut self.packed,
+        })
     }
 }

@@ -6,6 +6,7 @@ use crate::backend::ops::{Partials, Pool, PoolBackward};
 use crate::backend::records::Span;
 use crate::backend::{Backend, List};
 
+#[derive(Clone)]
 pub struct Pooling {
     weight: Tensor,
     width: usize,

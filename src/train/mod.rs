@@ -1,14 +1,17 @@
-//! The training loop, the optimizer and the metrics.
+//! The training loop, the optimizers and the metrics.
 
-mod adam;
 pub mod bench;
+pub mod conditional;
+pub mod direction;
 pub mod metrics;
+mod optimizer;
 mod run;
 mod settings;
 mod task;
 mod trainer;
 
-pub use adam::AdamSettings;
+pub use optimizer::OptimizerSettings;
 pub use run::{Epoch, Event, Report, train};
-pub use settings::{ModelSettings, Settings};
+pub use settings::{Recipe, TrainingSettings};
+pub use task::Task;
 pub use trainer::Trainer;

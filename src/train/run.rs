@@ -5,27 +5,25 @@ use std::sync::mpsc::sync_channel;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
+use serde_json::{Map, Value};
 
-use super::metrics::{Baselines, Scores, baselines, score};
-use super::task::Task;
-use super::{Settings, Trainer};
-use crate::backend::{Backend, Device, Precision, on_device};
-use crate::data::{Document, Encoded, Schedule};
-use crate::models::conditional::{
-    Batcher, Capacity, Inference, Model, Prediction, SavedConfig, VOCABULARY, self_check,
-};
+use super::metrics::Scores;
+use super::{Recipe, Task, Trainer};
+use crate::backend::{Backend, Buffer, Device, Precision, on_device};
+use crate::data::Schedule;
 use crate::models::folder::{CONFIG, METRICS, WEIGHTS, write_json, write_weights};
+use crate::models::{Batcher, Capacity, Inference, self_check};
 use crate::{Error, Result};
 
 /// Reading the loss waits for the device, so it is not done at every step.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 const BATCHES_AHEAD: usize = 16;
 
-/// What a run tells its caller as it goes.
+/// What a run tells its caller as it goes. Steps and epochs count from 1.
 #[derive(Clone, Debug)]
 pub enum Event {
     Note(String),
-    /// `loss` is the mean over the epoch so far. Epochs count from 1.
+    /// `loss` is the mean over the epoch so far.
     Progress {
         step: usize,
         steps: usize,
@@ -39,7 +37,7 @@ pub enum Event {
 #[derive(Clone, Debug, Serialize)]
 pub struct Epoch {
     pub epoch: usize,
-    /// The mean over its steps, without γ‖θ‖².
+    /// The mean over its steps, without any penalty on the parameters.
     pub loss: f64,
     pub development: Scores,
 }
@@ -49,7 +47,9 @@ pub struct Epoch {
 pub struct Report {
     pub variant: String,
     pub test: Scores,
-    pub baselines: Baselines,
+    /// `baselines`, and for direction `errors`.
+    #[serde(flatten)]
+    pub comparisons: Map<String, Value>,
     /// In training steps, without evaluation.
     pub samples_per_second: f64,
     pub device: String,
@@ -68,28 +68,21 @@ pub struct SampleCounts {
     pub test: usize,
 }
 
-/// Trains on `documents` and writes the model's folder, over any run that is in `out`.
-pub fn train(
-    device: &Device,
-    documents: &[Document],
-    settings: &Settings,
-    out: &Path,
-    on_event: &mut dyn FnMut(Event),
-) -> Result<Report> {
-    let task = Task::new(documents, settings)?;
+/// Trains and writes the model's folder, over any run that is in `out`.
+pub fn train(device: &Device, task: &Task, out: &Path, on_event: &mut dyn FnMut(Event)) -> Result<Report> {
     // Better to learn now than after training that the folder cannot be written.
     std::fs::create_dir_all(out).and_then(|()| tempfile::tempfile_in(out)).map_err(Error::io(out))?;
-    task.notes.iter().cloned().map(Event::Note).for_each(&mut *on_event);
-    on_device!(device, backend => Run::new(backend, &task, settings, on_event)?.finish(out))
+    on_device!(device, backend => Run::new(backend, task, on_event)?.finish(out))
 }
 
 struct Run<'a, B: Backend> {
     backend: &'a B,
     task: &'a Task,
-    settings: &'a Settings,
     on_event: &'a mut dyn FnMut(Event),
+    notes: Vec<String>,
     schedule: Schedule,
     steps: usize,
+    split_tokens: usize,
     trainer: Trainer<B>,
     inference: Inference<B>,
     epochs: Vec<Epoch>,
@@ -100,26 +93,37 @@ struct Run<'a, B: Backend> {
 }
 
 impl<'a, B: Backend<Real = f32>> Run<'a, B> {
-    fn new(backend: &'a B, task: &'a Task, settings: &'a Settings, on_event: &'a mut dyn FnMut(Event)) -> Result<Self> {
-        self_check(backend, &task.config)?;
-        let schedule =
-            Schedule { samples: task.train.samples.len(), batch_size: settings.batch_size, seed: settings.seed };
-        let steps =
-            schedule.steps_per_epoch().saturating_mul(settings.epochs).min(settings.max_steps.unwrap_or(usize::MAX));
-        // Every batch is known in advance, so buffers are made once, for the largest.
-        let sizes = schedule.batches().take(steps).map(|batch| Capacity::of(&task.train, &batch));
-        let capacity = sizes.fold(Capacity::default(), Capacity::max);
-        let model = task.initial_model(backend, &task.config)?;
+    fn new(backend: &'a B, task: &'a Task, on_event: &'a mut dyn FnMut(Event)) -> Result<Self> {
+        let Recipe { epochs, max_steps, batch_size, seed, optimizer, .. } = task.recipe;
+        self_check(backend, &task.architecture)?;
+        let schedule = Schedule { samples: task.train.samples.len(), batch_size, seed };
+        let steps = schedule.steps_per_epoch().saturating_mul(epochs).min(max_steps.unwrap_or(usize::MAX));
+        let model = task.initial_model(backend, &task.architecture)?;
+        let (split_tokens, batcher) = task.batcher(backend, &model)?;
+        // Every batch is known in advance, so buffers are made once, for the largest part.
+        let (mut capacity, mut parts) = (Capacity::default(), 0);
+        for batch in schedule.batches().take(steps) {
+            capacity = capacity.max(batcher.capacity(&task.train, &batch));
+            parts = parts.max(batcher.split(&task.train, &batch).len());
+        }
+        let mut notes = task.notes.clone();
+        if parts > 1 {
+            notes.push(format!(
+                "a batch is split into up to {parts} parts of at most {split_tokens} tokens, to fit in memory"
+            ));
+        }
+        notes.iter().cloned().map(Event::Note).for_each(&mut *on_event);
         Ok(Self {
             backend,
             task,
-            settings,
             on_event,
+            notes,
             schedule,
             steps,
+            split_tokens,
             best: (0, backend.values(model.layout().size())?),
-            trainer: Trainer::new(backend, model, settings.objective, settings.optimizer, capacity, settings.seed)?,
-            inference: Inference::new(&task.config),
+            trainer: Trainer::new(backend, model, task.objective, optimizer, capacity, steps, seed)?,
+            inference: Inference::within(&task.architecture, split_tokens),
             epochs: Vec::new(),
             samples_seen: 0,
             time_in_steps: Duration::ZERO,
@@ -128,11 +132,10 @@ impl<'a, B: Backend<Real = f32>> Run<'a, B> {
 
     fn take_steps(&mut self) -> Result<()> {
         let (task, schedule, steps) = (self.task, self.schedule, self.steps);
-        let development = Encoded::new(&task.split.development, &task.vocabulary)?;
+        let mut batcher = Batcher::new(&task.architecture, self.split_tokens);
         std::thread::scope(|scope| {
             let (sender, batches) = sync_channel(BATCHES_AHEAD);
             scope.spawn(move || {
-                let mut batcher = Batcher::new(&task.config);
                 schedule
                     .batches()
                     .take(steps)
@@ -142,7 +145,7 @@ impl<'a, B: Backend<Real = f32>> Run<'a, B> {
             for (index, batch) in batches.into_iter().enumerate() {
                 let batch = batch?;
                 self.trainer.step(self.backend, &batch)?;
-                self.samples_seen += batch.size().samples;
+                self.samples_seen += batch.samples();
                 let (step, steps_in_epoch) = (index + 1, index % schedule.steps_per_epoch() + 1);
                 let epoch_ends = steps_in_epoch == schedule.steps_per_epoch() || step == steps;
                 if epoch_ends || timed_from.elapsed() >= PROGRESS_INTERVAL {
@@ -151,7 +154,7 @@ impl<'a, B: Backend<Real = f32>> Run<'a, B> {
                     let samples_per_second = self.samples_per_second();
                     (self.on_event)(Event::Progress { step, steps, epoch, loss, samples_per_second });
                     if epoch_ends {
-                        self.end_epoch(loss, &development)?;
+                        self.end_epoch(loss)?;
                     }
                     timed_from = Instant::now();
                 }
@@ -164,15 +167,16 @@ impl<'a, B: Backend<Real = f32>> Run<'a, B> {
         self.samples_seen as f64 / self.time_in_steps.as_secs_f64().max(f64::MIN_POSITIVE)
     }
 
-    fn end_epoch(&mut self, loss: f64, development: &Encoded) -> Result<()> {
+    fn end_epoch(&mut self, loss: f64) -> Result<()> {
         self.trainer.clear_loss()?;
         let model = self.trainer.model();
-        let scores = evaluate(self.backend, &mut self.inference, model, &self.task.split.development, development)?;
-        let epoch = Epoch { epoch: self.epochs.len() + 1, loss, development: scores };
+        let verdicts = self.inference.run(self.backend, model, &self.task.development)?;
+        let epoch =
+            Epoch { epoch: self.epochs.len() + 1, loss, development: self.task.subject.score_development(&verdicts) };
         // A tie goes to the later epoch, as do all epochs when the development data has one class and so no AUC.
         if self.epochs.iter().all(|earlier| epoch.development.auc >= earlier.development.auc) {
             self.best.0 = epoch.epoch;
-            self.backend.copy(model.parameters(), &mut self.best.1)?;
+            self.backend.copy(&model.parameters.values, &mut self.best.1)?;
         }
         self.epochs.push(epoch.clone());
         (self.on_event)(Event::Epoch(epoch));
@@ -182,32 +186,31 @@ impl<'a, B: Backend<Real = f32>> Run<'a, B> {
     fn finish(mut self, out: &Path) -> Result<Report> {
         self.take_steps()?;
         let (backend, task, samples_per_second) = (self.backend, self.task, self.samples_per_second());
-        let (mut model, (best_epoch, best_parameters)) = (self.trainer.into_model(), self.best);
-        if best_epoch > 0 {
-            model.update(backend, |parameters| backend.copy(&best_parameters, parameters))?;
+        let (mut model, (best_epoch, best)) = (self.trainer.into_model(), self.best);
+        let parameters =
+            if best_epoch > 0 { &best } else { &model.parameters.values }.read(0..model.layout().size())?;
+        model.parameters.write(backend, &parameters)?;
+        let verdicts = self.inference.run(backend, &model, &task.test)?;
+        if verdicts.len() > 1
+            && verdicts.iter().all(|verdict| (verdict.probability > 0.5) == (verdicts[0].probability > 0.5))
+        {
+            self.notes.push("the model gives every test sample the same class".into());
+            (self.on_event)(Event::Note(self.notes[self.notes.len() - 1].clone()));
         }
-        let split = &task.split;
-        let test =
-            evaluate(backend, &mut self.inference, &model, &split.test, &Encoded::new(&split.test, &task.vocabulary)?)?;
+        let (test, comparisons) = task.subject.score_test(&verdicts);
+        let [train, development] = [&task.train, &task.development].map(|part| part.samples.len());
         let report = Report {
-            variant: task.config.variant_name(),
+            variant: task.architecture.variant_name(),
             test,
-            baselines: baselines(
-                Some(split.train.iter().chain(&split.development).cloned().collect::<Vec<_>>().as_slice()),
-                &split.test,
-            ),
+            comparisons,
             samples_per_second,
             device: backend.name(),
             precision: backend.precision(),
             steps: self.steps,
             best_epoch,
-            samples: SampleCounts {
-                train: split.train.len(),
-                development: split.development.len(),
-                test: split.test.len(),
-            },
+            samples: SampleCounts { train, development, test: verdicts.len() },
             epochs: self.epochs,
-            notes: task.notes.clone(),
+            notes: self.notes,
         };
 
         // The config goes first and comes last, so that a folder which has one never mixes two runs' files.
@@ -215,21 +218,9 @@ impl<'a, B: Backend<Real = f32>> Run<'a, B> {
         if config.exists() {
             std::fs::remove_file(&config).map_err(Error::io(&config))?;
         }
-        write_weights(&out.join(WEIGHTS), model.layout(), &model.read_parameters()?)?;
-        task.vocabulary.write(&out.join(VOCABULARY))?;
+        write_weights(&out.join(WEIGHTS), model.layout(), &parameters)?;
         write_json(&out.join(METRICS), &report)?;
-        write_json(&config, &SavedConfig::new(task.config.clone(), self.settings))?;
+        task.subject.save(out, Recipe { split_tokens: Some(self.split_tokens), ..task.recipe })?;
         Ok(report)
     }
-}
-
-fn evaluate<B: Backend>(
-    backend: &B,
-    inference: &mut Inference<B>,
-    model: &Model<B>,
-    samples: &[Document],
-    encoded: &Encoded,
-) -> Result<Scores> {
-    let verdicts = inference.run(backend, model, encoded)?;
-    Ok(score(samples, &Prediction::for_all(samples, &verdicts)))
 }

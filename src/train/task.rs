@@ -1,77 +1,116 @@
-//! From documents and settings to what training needs: a split, a vocabulary, a model.
+//! What the training loop needs of a task, whichever it is.
 
 use std::path::Path;
 
-use super::{ModelSettings, Settings};
+use rayon::prelude::*;
+use serde_json::{Map, Value};
+
+use super::Recipe;
+use super::metrics::Scores;
+use crate::Result;
 use crate::backend::Backend;
-use crate::data::{Document, Encoded, Split, Vocabulary, WordVectors, read_vectors, split};
-use crate::models::conditional::{Config, Model};
-use crate::{Error, Result};
+use crate::data::Encoded;
+use crate::models::conditional::Objective;
+use crate::models::pretrained::Checkpoint;
+use crate::models::{Architecture, Batcher, Model, Verdict};
+use crate::nn::Tensor;
 
-/// Frozen vectors keep this many of their file's first words beyond the data's own, for the documents to come.
-const EXTRA_WORDS: usize = 100_000;
+/// What differs from one task to another.
+pub(super) trait Subject: Sync {
+    /// Overwrites as much of a tensor as does not start out random, and says whether that was all of it.
+    fn load(&self, tensor: &Tensor, values: &mut [f32]) -> Result<bool>;
+    fn score_development(&self, verdicts: &[Verdict]) -> Scores;
+    /// The scores, and the report's other entries: `baselines`, and any more.
+    fn score_test(&self, verdicts: &[Verdict]) -> (Scores, Map<String, Value>);
+    /// Writes what the folder needs besides its weights and metrics, the config last.
+    fn save(&self, folder: &Path, recipe: Recipe) -> Result<()>;
+}
 
+/// Data that has been split and encoded, and a model to train on it.
 pub struct Task {
-    pub split: Split,
-    pub vocabulary: Vocabulary,
-    pub config: Config,
+    pub architecture: Architecture,
+    pub objective: Objective,
+    pub recipe: Recipe,
     pub train: Encoded,
+    pub(super) development: Encoded,
+    pub(super) test: Encoded,
+    /// For the user.
     pub notes: Vec<String>,
-    /// The first rows of the embedding.
-    vectors: Vec<f32>,
-    seed: u64,
+    pub(super) subject: Box<dyn Subject>,
+    /// The checkpoint's own config, if there is one.
+    pub(super) encoder_config: Option<Map<String, Value>>,
 }
 
 impl Task {
-    pub fn new(documents: &[Document], settings: &Settings) -> Result<Self> {
-        settings.validate()?;
-        let mut config = settings.model.config();
-        config.make_room_for(documents)?;
-        let mut split = split(documents, settings.protocol, settings.fold, settings.variants, settings.seed)?;
-        let mut notes = std::mem::take(&mut split.notes);
-        let (vocabulary, vectors) = match &settings.model.vectors {
-            None => (Vocabulary::from_documents(&split.train)?, Vec::new()),
-            Some(path) => {
-                let vectors = pretrained(path, &settings.model, documents, &split.train)?;
-                config.embedding_size = vectors.width;
-                notes.extend(vectors.notes);
-                (vectors.vocabulary, vectors.values)
+    /// `architecture` is the task's own, or differs only in its dropout.
+    pub(super) fn initial_model<B: Backend<Real = f32>>(
+        &self,
+        backend: &B,
+        architecture: &Architecture,
+    ) -> Result<Model<B>> {
+        Model::new(backend, architecture, |layout| {
+            let mut values = vec![0.0; layout.size()];
+            let (mut rest, mut tensors) = (&mut values[..], Vec::new());
+            for (index, tensor) in layout.tensors().iter().enumerate().rev() {
+                let own;
+                (rest, own) = rest.split_at_mut(tensor.start);
+                tensors.push((index, tensor, &mut own[..tensor.range().len()]));
             }
-        };
-        config.vocabulary_size = vocabulary.len();
-        let train = Encoded::new(&split.train, &vocabulary)?;
-        Ok(Self { split, vocabulary, config, train, notes, vectors, seed: settings.seed })
+            let filled: Vec<Result<()>> = tensors
+                .into_par_iter()
+                .rev()
+                .map(|(index, tensor, values)| {
+                    // Drawing is the slower, so it is done only for what turns out to need it.
+                    if !self.subject.load(tensor, values)? {
+                        layout.draw(index, self.recipe.seed, values);
+                        self.subject.load(tensor, values)?;
+                    }
+                    Ok(())
+                })
+                .collect();
+            filled.into_iter().collect::<Result<()>>().map(|()| values)
+        })
     }
 
-    pub fn initial_model<B: Backend<Real = f32>>(&self, backend: &B, config: &Config) -> Result<Model<B>> {
-        Model::new(backend, config, |layout| {
-            let mut values = layout.random(self.seed);
-            // The embedding is the first tensor.
-            values[..self.vectors.len()].copy_from_slice(&self.vectors);
-            Ok(values)
-        })
+    /// The most tokens in a part of a batch, and what makes such batches.
+    pub(super) fn batcher<B: Backend>(&self, backend: &B, model: &Model<B>) -> Result<(usize, Batcher)> {
+        // The gradients, two moments and the best epoch's parameters are still to come.
+        let limit = self.recipe.split_tokens.map_or_else(|| model.tokens_that_fit(backend, 4), Ok)?;
+        Ok((limit, Batcher::new(&self.architecture, limit)))
     }
 }
 
-/// Frozen vectors serve every word that has one. Tuned ones serve the training words, with or without one, since the
-/// penalty on the parameters would shrink any other word's vector to nothing.
-fn pretrained(
-    path: &Path,
-    settings: &ModelSettings,
-    documents: &[Document],
-    train: &[Document],
-) -> Result<WordVectors> {
-    let (served, extra) = if settings.tune_vectors { (train, 0) } else { (documents, EXTRA_WORDS) };
-    let wanted = Vocabulary::from_documents(served)?;
-    let mut vectors = read_vectors(path, &wanted, extra)?;
-    if let Some(size) = settings.embedding_size.filter(|&size| size != vectors.width) {
-        return Err(Error::file(
-            path,
-            format!("the vectors are {} wide, but `--embedding-size` is {size}", vectors.width),
-        ));
+/// A pretrained encoder, or only its shape.
+pub(super) struct Pretrained {
+    pub checkpoint: Checkpoint,
+    seeded: bool,
+}
+
+impl Pretrained {
+    /// With `seeded`, the weights are left random, and need not exist.
+    pub fn open(model: &str, seeded: bool) -> Result<Self> {
+        Ok(Self {
+            checkpoint: if seeded { Checkpoint::open_without_weights(model) } else { Checkpoint::open(model) }?,
+            seeded,
+        })
     }
-    if settings.tune_vectors {
-        vectors.vocabulary = Vocabulary::from_words(vectors.vocabulary.words().iter().chain(wanted.words()).cloned());
+
+    /// As [`Subject::load`], for the tensors whose names start with `prefix`. The model may have rows for more tokens
+    /// than the checkpoint, and a pooler that the checkpoint lacks.
+    pub fn load(&self, prefix: &str, tensor: &Tensor, values: &mut [f32]) -> Result<bool> {
+        let Some(name) = tensor.name.strip_prefix(prefix).filter(|_| !self.seeded) else { return Ok(false) };
+        if name.starts_with("pooler.") && !self.has_pooler() {
+            return Ok(false);
+        }
+        let mut shape = tensor.shape.clone();
+        if name == "embeddings.word_embeddings.weight" {
+            shape[0] = self.checkpoint.config.vocab_size;
+        }
+        self.checkpoint.read(name, &shape, &mut values[..shape.iter().product()])?;
+        Ok(shape == tensor.shape)
     }
-    Ok(vectors)
+
+    pub fn has_pooler(&self) -> bool {
+        ["pooler.weight", "pooler.dense.weight"].iter().any(|name| self.checkpoint.has(name))
+    }
 }

@@ -160,7 +160,7 @@ fn bad_settings_are_refused() {
         ("--fold 5", "from 0 to 4"),
         ("--heads 5", "5 heads"),
         ("--dropout 1", "less than 1"),
-        ("--l2 NaN", "--l2"),
+        ("--weight-decay NaN", "--weight-decay"),
         ("--learning-rate 1e30", "lower `--learning-rate`"),
     ];
     for (setting, cause) in cases {
@@ -184,8 +184,8 @@ fn convert_writes_ecpe_as_json_lines() {
 #[test]
 fn gradcheck_lists_each_tensor_and_fails_past_its_tolerance() {
     let desk = Desk::new();
-    let report = desk.run("gradcheck --device cpu --context attention --threads 1").output;
-    assert!(report.lines().any(|line| line.starts_with("WE-SA+C+P  mask.bias") && line.ends_with("ok")), "{report}");
+    let report = desk.run("gradcheck --device cpu --only WE-SA").output;
+    assert!(report.lines().any(|line| line.starts_with("WE-SA+C+P") && line.ends_with("mask.bias: ok")), "{report}");
     desk.run("gradcheck --device cpu --precision f32 --threads 1");
-    desk.refuses("gradcheck --device cpu --context attention --threads 1 --tolerance 1e-15", &["tensors failed"]);
+    desk.refuses("gradcheck --device cpu --only WE-SA --tolerance 1e-15", &["tensors failed"]);
 }

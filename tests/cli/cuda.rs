@@ -49,7 +49,7 @@ fn a_step_is_one_upload_and_one_replay_of_few_kernels() {
     let desk = traced();
     desk.run(&format!("bench --data small.jsonl {SMALL} --batches 3 --steps 9 --repeats 1"));
     let trace = trace(&desk);
-    let steps: Vec<usize> = (0..trace.len()).filter(|&index| kernels(&trace[index]).contains(&"adam")).collect();
+    let steps: Vec<usize> = (0..trace.len()).filter(|&index| kernels(&trace[index]).contains(&"optimize")).collect();
     assert_eq!(steps.len(), 18);
     for pair in steps[9..].windows(2) {
         let calls: Vec<_> = trace[pair[0] + 1..=pair[1]].iter().map(|call| call["call"].as_str().unwrap()).collect();
@@ -71,7 +71,7 @@ fn every_kernel_of_the_default_sizes_runs_on_each_architecture() {
         }
         let trace = trace(&desk);
         let launched: BTreeSet<&str> = trace.iter().flat_map(kernels).collect();
-        let expected = "adam embed embed_backward gemm head_attention head_classify head_concat head_mask head_mask_backward \
+        let expected = "optimize embed embed_backward gemm head_attention head_classify head_concat head_mask head_mask_backward \
                         lstm lstm_backward pack pool pool_backward sum_partials";
         assert_eq!(launched, expected.split(' ').collect(), "sm_{architecture}");
     }
@@ -110,7 +110,7 @@ fn with_no_gpu_auto_takes_the_cpu_and_says_so() {
 #[ignore = "needs tools/simulate"]
 fn gradcheck_passes_in_both_precisions() {
     for precision in ["f32", "bf16"] {
-        Desk::new().run(&format!("gradcheck --device cuda --context attention --precision {precision}"));
+        Desk::new().run(&format!("gradcheck --device cuda --only WE-SA --precision {precision}"));
     }
 }
 

@@ -1,6 +1,7 @@
 use serde_json::{json, to_value};
 use wherefore::data::Document;
-use wherefore::models::conditional::{Prediction, Verdict};
+use wherefore::models::Verdict;
+use wherefore::models::conditional::Prediction;
 use wherefore::train::metrics::{baselines, score};
 
 use crate::support::*;

@@ -1,93 +1,287 @@
-//! The CPU against PyTorch, from the fixtures that `tools/pytorch/make_fixtures.py` writes.
+//! The CPU against PyTorch and transformers, from the fixtures that the scripts in `tools/pytorch` write.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
-use safetensors::SafeTensors;
-use serde::Deserialize;
-use wherefore::backend::{Precision, Real};
+use safetensors::{Dtype, SafeTensors};
+use serde_json::{Value, from_value, json};
+use wherefore::Result;
+use wherefore::backend::ops::attention_tiles;
+use wherefore::backend::records::{Span, Step};
+use wherefore::backend::{Backend, Cpu, Precision, Real};
 use wherefore::data::{Encoded, WordIds};
-use wherefore::models::conditional::{Backprop, Batch, Batcher, Capacity, Config, Inference, Model, Objective};
-use wherefore::train::{AdamSettings, Trainer};
+use wherefore::models::conditional::Objective;
+use wherefore::models::pretrained::Checkpoint;
+use wherefore::models::{Architecture, Backprop, Batch, Batcher, Capacity, Inference, Model, Transformer};
+use wherefore::nn::gradcheck::distance_and_norm;
+use wherefore::nn::{Encoder, EncoderBatch, EncoderOptions, EncoderPass, Layout, Occurrences, Parameters, Tensor};
+use wherefore::train::{OptimizerSettings, Trainer};
 
-use crate::{cpu, narrow, relative_error, widen};
+use crate::rig::{Case, Extent, Rig, run};
+use crate::{narrow, widen};
 
-#[derive(Deserialize)]
-struct Fixture {
-    config: Config,
-    objective: Objective,
-    #[serde(flatten)]
-    adam: AdamSettings,
-    batches: Vec<Vec<WordIds>>,
+fn weights(folder: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("weights").join(folder)
 }
 
-fn check<F: Real>(path: &Path, tolerance: f64) -> Config {
-    let bytes = std::fs::read(path).unwrap();
-    let (_, header) = SafeTensors::read_metadata(&bytes).unwrap();
-    let Fixture { config, objective, adam, batches } =
-        serde_json::from_str(&header.metadata().as_ref().unwrap()["case"]).unwrap();
-    let tensors = SafeTensors::deserialize(&bytes).unwrap();
-    let stored = |name: &str| bytemuck::pod_collect_to_vec::<u8, f64>(tensors.tensor(name).unwrap().data());
-    let assert_matches = |name: &str, found: &[f64]| {
-        let error = relative_error(found, &stored(name));
-        assert!(error <= tolerance, "{}: {name} is off by {error:e}", path.display());
-    };
+struct Fixture {
+    path: PathBuf,
+    bytes: Vec<u8>,
+    case: Value,
+    checkpoint: Option<Checkpoint>,
+}
 
-    let cpu = cpu::<F>(Precision::F32);
-    let model = Model::new(&cpu, &config, |layout| {
-        assert_eq!(layout.tensors().len(), tensors.names().iter().filter(|name| name.starts_with("initial.")).count());
-        let mut values = vec![0.0; layout.size()];
-        for tensor in layout.tensors() {
-            let name = format!("initial.{}", tensor.name);
-            assert_eq!(tensors.tensor(&name).unwrap().shape(), tensor.shape);
-            values[tensor.range()].copy_from_slice(&stored(&name));
+impl Fixture {
+    fn open(path: PathBuf) -> Self {
+        let bytes = std::fs::read(&path).unwrap();
+        let case: Value =
+            serde_json::from_str(&SafeTensors::read_metadata(&bytes).unwrap().1.metadata().as_ref().unwrap()["case"])
+                .unwrap();
+        let checkpoint = case["checkpoint"].as_str().map(|name| {
+            let tiny = weights("checkpoints").join(name);
+            Checkpoint::open(if tiny.exists() { tiny.to_str().unwrap() } else { name }).unwrap()
+        });
+        Self { path, bytes, case, checkpoint }
+    }
+
+    fn stored(&self, name: &str) -> Option<Vec<f64>> {
+        let tensors = SafeTensors::deserialize(&self.bytes).unwrap();
+        tensors.tensor(name).ok().map(|tensor| match tensor.dtype() {
+            Dtype::F64 => bytemuck::pod_collect_to_vec(tensor.data()),
+            _ => widen(&bytemuck::pod_collect_to_vec::<u8, f32>(tensor.data())),
+        })
+    }
+
+    fn names(&self, prefix: &str) -> BTreeSet<String> {
+        SafeTensors::deserialize(&self.bytes)
+            .unwrap()
+            .names()
+            .iter()
+            .filter_map(|name| Some(name.strip_prefix(prefix)?.to_owned()))
+            .collect()
+    }
+
+    fn architecture(&self) -> Architecture {
+        let mut config = self.case["config"].clone();
+        if let Some(checkpoint) = &self.checkpoint {
+            let transformer = Transformer {
+                encoder: checkpoint.config.clone(),
+                freeze: from_value(self.case["freeze"].clone()).unwrap(),
+            };
+            if self.case["task"] == "direction" {
+                return Architecture::Direction(transformer).without_dropout();
+            }
+            (config["encoder"], config["freeze"]) = (json!(transformer.encoder), json!(transformer.freeze));
         }
-        Ok(narrow(&values))
-    });
-    let model = model.unwrap();
-
-    let verdicts = Inference::new(&config).run(&cpu, &model, &Encoded::from_word_ids(&batches[0])).unwrap();
-    assert_matches("probability", &verdicts.iter().map(|verdict| verdict.probability).collect::<Vec<_>>());
-    if config.aggregate {
-        let found: Vec<f64> = verdicts.iter().flat_map(|verdict| verdict.probability_without_context).collect();
-        assert_matches("probability_without_context", &found);
-    }
-    if config.mask {
-        let found: Vec<f64> = verdicts.into_iter().flat_map(|verdict| verdict.context_probabilities.unwrap()).collect();
-        assert_matches("clause_probabilities", &found);
+        Architecture::Conditional(from_value(config).unwrap()).without_dropout()
     }
 
-    let batch = |samples: &Vec<WordIds>| {
-        Batcher::new(&config).for_training(&Encoded::from_word_ids(samples), &Vec::from_iter(0..samples.len()))
+    fn batches(&self) -> Vec<Encoded> {
+        let spelled_out = |sample: &Value| match sample.get("ids") {
+            Some(ids) => {
+                json!({"causes": [], "emotion": ids, "context": [], "conditions": [], "label": sample["label"], "conditional": false})
+            }
+            None => sample.clone(),
+        };
+        let batch = |samples: &Value| {
+            samples
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|sample| from_value(spelled_out(sample)).unwrap())
+                .collect::<Vec<WordIds>>()
+        };
+        self.case["batches"].as_array().unwrap().iter().map(|samples| Encoded::from_word_ids(&batch(samples))).collect()
+    }
+
+    fn initial(&self, tensor: &Tensor) -> Vec<f64> {
+        self.stored(&format!("initial.{}", tensor.name)).unwrap_or_else(|| {
+            let mut values = vec![0.0; tensor.range().len()];
+            self.checkpoint
+                .as_ref()
+                .unwrap()
+                .read(tensor.name.split_once('.').unwrap().1, &tensor.shape, &mut values)
+                .unwrap();
+            widen(&values)
+        })
+    }
+
+    fn initial_values<F: Real>(&self, layout: &Layout, wanted: impl Fn(&Tensor) -> bool) -> Vec<F> {
+        let mut values = vec![0.0; layout.size()];
+        layout
+            .tensors()
+            .iter()
+            .filter(|tensor| wanted(tensor))
+            .for_each(|tensor| values[tensor.range()].copy_from_slice(&self.initial(tensor)));
+        narrow(&values)
+    }
+}
+
+/// The last hidden state of every token of the first batch, which is the input of one more layer.
+struct Hidden<'a>(&'a Fixture);
+
+impl std::fmt::Debug for Hidden<'_> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.path.fmt(formatter)
+    }
+}
+
+impl Case for Hidden<'_> {
+    fn run<B: Backend>(&self, rig: &mut Rig<B>) -> Result<()> {
+        let (config, data, mut layout) =
+            (&self.0.checkpoint.as_ref().unwrap().config, &self.0.batches()[0], Layout::default());
+        let encoder = Encoder::new(
+            &mut layout,
+            "encoder.",
+            config,
+            EncoderOptions { extra_layer: Some("extra"), ..EncoderOptions::default() },
+        )?;
+        let parameters = Parameters::new(
+            rig.backend,
+            &layout,
+            &self.0.initial_values(&layout, |tensor| tensor.name.starts_with("encoder.")),
+        )?;
+        let (mut spans, mut lookups, mut tokens) = (Vec::new(), Vec::new(), 0);
+        for ids in data.samples.iter().flat_map(|sample| &sample.clauses).map(|&clause| data.clause(clause)) {
+            spans.push(Span { start: tokens as u32, len: ids.len() as u32 });
+            lookups.extend(ids.iter().enumerate().flat_map(|(position, &id)| config.lookups(id, position)));
+            tokens += ids.len();
+        }
+        let (step, rows, lookups, sequences) =
+            (rig.list(&[Step::default()])?, rig.list(&vec![0; tokens])?, rig.list(&lookups)?, rig.list(&spans)?);
+        let (first, tiles, words) = (
+            rig.list(&Vec::from_iter(spans.iter().map(|span| span.start)))?,
+            rig.list(&attention_tiles(&spans))?,
+            rig.list(&[])?,
+        );
+        let occurrences = Occurrences { words: words.get(), positions: rows.get() };
+        let batch = EncoderBatch {
+            step: step.get(),
+            tokens: rows.get(),
+            lookups: lookups.get(),
+            occurrences,
+            sequences: sequences.get(),
+            first_tokens: first.get(),
+            tiles: tiles.get(),
+        };
+        let mut pass = EncoderPass::new(rig.backend, &encoder, tokens, spans.len(), false)?;
+        pass.forward(rig.backend, &parameters, &batch)?;
+        rig.output("hidden", pass.tokens(), Extent::dense(tokens, config.hidden_size))
+    }
+}
+
+/// Gives the worst relative error, which is within `tolerance`.
+fn check<F: Real>(fixture: &Fixture, tolerance: f64) -> f64 {
+    let (case, architecture, data) = (&fixture.case, fixture.architecture(), fixture.batches());
+    let mut worst: f64 = 0.0;
+    let mut assert_matches = |name: &str, found: &[f64], floor: f64| {
+        let expected = fixture.stored(name).unwrap_or_else(|| panic!("{}: no {name}", fixture.path.display()));
+        let (distance, norm) = distance_and_norm(found, &expected);
+        let error = distance / norm.max(floor).max(f64::MIN_POSITIVE);
+        assert!(
+            found.len() == expected.len() && error <= tolerance,
+            "{}: {name} is off by {error:e}",
+            fixture.path.display()
+        );
+        worst = worst.max(error);
     };
-    let batches: Vec<Batch> = batches.iter().map(|samples| batch(samples).unwrap()).collect();
-    let (_, gradients) = Backprop::once(&cpu, &model, objective, &batches[0]).unwrap();
-    for tensor in model.layout().trainable_tensors() {
-        assert_matches(&format!("gradient.{}", tensor.name), &gradients[tensor.range()]);
+    let cpu = Cpu::<F>::new(None, Precision::F32).unwrap();
+    let mut model = Model::new(&cpu, &architecture, |layout| Ok(fixture.initial_values(layout, |_| true))).unwrap();
+    let layout = model.layout().clone();
+    // Every tensor that the fixture has must be one of ours.
+    let with = |prefix: &'static str| {
+        fixture
+            .names(prefix)
+            .into_iter()
+            .map(|name| layout.tensors().iter().find(|tensor| tensor.name == name).expect(&name))
+    };
+    assert!(with("initial.").count() > 0 && with("gradient.").count() > 0);
+
+    if fixture.checkpoint.is_some() {
+        assert_matches("hidden", &run(&cpu, &Hidden(fixture), None).results[0].1, 0.0);
+    }
+    let verdicts = Inference::new(&architecture).run(&cpu, &model, &data[0]).unwrap();
+    let outputs: [(_, Vec<f64>); 3] = [
+        ("probability", verdicts.iter().map(|verdict| verdict.probability).collect()),
+        (
+            "probability_without_context",
+            verdicts.iter().flat_map(|verdict| verdict.probability_without_context).collect(),
+        ),
+        (
+            "clause_probabilities",
+            verdicts.into_iter().flat_map(|verdict| verdict.context_probabilities).flatten().collect(),
+        ),
+    ];
+    for (name, found) in outputs.into_iter().filter(|(name, found)| !found.is_empty() || fixture.stored(name).is_some())
+    {
+        assert_matches(name, &found, 0.0);
     }
 
-    let capacity = batches.iter().map(Batch::size).fold(Capacity::default(), Capacity::max);
-    let mut trainer = Trainer::new(&cpu, model, objective, adam, capacity, 0).unwrap();
+    let batch = |data: &Encoded| {
+        Batcher::new(&architecture, usize::MAX).for_training(data, &Vec::from_iter(0..data.samples.len()))
+    };
+    let batches: Vec<Batch> = data.iter().map(|data| batch(data).unwrap()).collect();
+    let objective = from_value::<Option<Objective>>(case["objective"].clone()).unwrap().unwrap_or_default();
+    let gradients = widen(&Backprop::once(&cpu, &mut model, objective, &batches[0]).unwrap().1);
+    for tensor in with("gradient.") {
+        // The keys' bias has a true gradient of zero, so its error is set against the queries' bias's gradient.
+        let twin = fixture.stored(&format!("gradient.{}", tensor.name.replace("key.bias", "query.bias")));
+        let floor = twin.map_or(0.0, |twin| distance_and_norm(&twin, &twin).1);
+        assert_matches(&format!("gradient.{}", tensor.name), &gradients[tensor.range()], floor);
+    }
+    if with("final.").count() == 0 {
+        return worst;
+    }
+
+    let adam = json!({"kind": "adam", "learning_rate": case["learning_rate"], "weight_decay": case["l2"], "steps": 10});
+    let optimizer = case.get("optimizer").unwrap_or(&adam);
+    let (settings, steps): (OptimizerSettings, _) =
+        (from_value(optimizer.clone()).unwrap(), optimizer["steps"].as_u64().unwrap());
+    let capacity = batches.iter().map(Batch::capacity).fold(Capacity::default(), Capacity::max);
+    let mut trainer = Trainer::new(&cpu, model, objective, settings, capacity, steps as usize, 0).unwrap();
     let losses = batches.iter().cycle().take(10).map(|batch| {
         trainer.clear_loss().unwrap();
         trainer.step(&cpu, batch).unwrap();
         trainer.loss().unwrap()
     });
-    assert_matches("losses", &losses.collect::<Vec<_>>());
+    assert_matches("losses", &losses.collect::<Vec<_>>(), 0.0);
     let parameters = widen(&trainer.model().read_parameters().unwrap());
-    for tensor in trainer.model().layout().tensors() {
-        assert_matches(&format!("final.{}", tensor.name), &parameters[tensor.range()]);
+    // In `f32` the keys' bias has only rounding for a gradient, which Adam scales up to whole steps. It changes no output.
+    for tensor in
+        with("final.").filter(|tensor| size_of::<F>() == size_of::<f64>() || !tensor.name.ends_with("key.bias"))
+    {
+        assert_matches(&format!("final.{}", tensor.name), &parameters[tensor.range()], 0.0);
     }
-    config
+    worst
+}
+
+/// The variants that the folder's fixtures cover. A step's scalars are `f32` on every backend, which limits `f64`.
+fn check_all(folder: &str, tolerance_in_f32: f64) -> BTreeSet<String> {
+    let check_one = |entry: std::io::Result<std::fs::DirEntry>| {
+        let fixture = Fixture::open(entry.unwrap().path());
+        assert!(!fixture.names("final.").is_empty());
+        check::<f64>(&fixture, 1e-6);
+        check::<f32>(&fixture, tolerance_in_f32);
+        fixture.architecture().variant_name()
+    };
+    weights(folder).read_dir().unwrap().map(check_one).collect()
 }
 
 #[test]
-fn outputs_gradients_and_ten_steps_match() {
-    let mut variants = std::collections::BTreeSet::new();
-    for entry in Path::new(env!("CARGO_MANIFEST_DIR")).join("weights/conditional").read_dir().unwrap() {
-        let path = entry.unwrap().path();
-        // A step's scalars are `f32` on every backend, which is what limits `f64`.
-        check::<f64>(&path, 1e-6);
-        variants.insert(check::<f32>(&path, 1e-5).variant_name());
-    }
-    assert_eq!(variants.len(), 12);
+fn word_embedding_variants_match_in_outputs_gradients_and_ten_steps() {
+    assert_eq!(check_all("conditional", 1e-5).len(), 12);
+}
+
+#[test]
+fn transformer_variants_match_in_outputs_gradients_and_ten_steps() {
+    assert_eq!(check_all("transformer", 1e-4).len(), 14);
+}
+
+/// `weights/README.md` says how to make such a fixture.
+#[test]
+fn a_real_checkpoints_fixture_matches_if_one_is_given() {
+    let Some(path) = std::env::var_os("WHEREFORE_FIXTURE") else {
+        return println!("skipped: WHEREFORE_FIXTURE is not set");
+    };
+    println!("the worst relative error is {:.1e}", check::<f32>(&Fixture::open(path.into()), 1e-4));
 }

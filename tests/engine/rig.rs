@@ -10,7 +10,7 @@ use wherefore::Result;
 use wherefore::backend::ops::Partials;
 use wherefore::backend::{Backend, Buffer, List, ListId, Lists, ListsLayout, Precision};
 use wherefore::nn::gradcheck::{Method, check};
-use wherefore::nn::{Layout, Tensor};
+use wherefore::nn::{Layout, Parameters, Tensor};
 
 use crate::{cpu, cuda, narrow, relative_error, widen};
 
@@ -103,7 +103,7 @@ impl<B: Backend> Rig<'_, B> {
         let (start, drawn) = (self.record.inputs.len(), self.numbers(len, bound));
         let values = self.moved_inputs.map_or(drawn, |moved| moved[start..start + len].to_vec());
         self.record.inputs.extend(&values);
-        self.record.tensors.push(Tensor { name: name.into(), shape: vec![len], start, bound });
+        self.record.tensors.push(Tensor { start, ..Tensor::new(name, &[len], bound) });
         values
     }
 
@@ -119,12 +119,12 @@ impl<B: Backend> Rig<'_, B> {
         self.record.cotangents.push((name.into(), values.to_vec()));
     }
 
-    pub fn parameters(&mut self, layout: &Layout, bound: impl Fn(&Tensor) -> f64) -> Result<B::Values> {
+    pub fn parameters(&mut self, layout: &Layout, bound: impl Fn(&Tensor) -> f64) -> Result<Parameters<B>> {
         let mut values = vec![0.0; layout.size()];
         for tensor in layout.tensors() {
             values[tensor.range()].copy_from_slice(&self.input(&tensor.name, tensor.range().len(), bound(tensor)));
         }
-        self.values(&values, Extent::dense(values.len(), 1))
+        Parameters::new(self.backend, layout, &narrow(&values))
     }
 
     pub fn values(&self, values: &[f64], extent: Extent) -> Result<B::Values> {
@@ -156,9 +156,10 @@ impl<B: Backend> Rig<'_, B> {
     }
 
     /// The loss of a case that computes its own.
-    pub fn loss(&mut self, loss: f64) {
+    pub fn loss(&mut self, losses: &B::Values) -> Result<()> {
         self.record.cotangents.push(("loss".into(), vec![1.0]));
-        self.result("loss", vec![loss]);
+        self.result("loss", vec![widen(&losses.read(0..B::PARTS)?).iter().sum()]);
+        Ok(())
     }
 
     pub fn output(&mut self, name: &str, buffer: &impl Buffer<B::Real>, extent: Extent) -> Result<()> {

@@ -1,37 +1,40 @@
 //! Whole models: their gradients, their training steps, and what must not change their results.
 
 use wherefore::Result;
+use wherefore::backend::ops::Rule;
 use wherefore::backend::{Backend, Cpu, Precision};
 use wherefore::data::{Encoded, WordIds};
-use wherefore::models::conditional::{
-    Batch, Batcher, Capacity, Config, Context, Inference, Model, Objective, check_gradients,
-};
+use wherefore::models::conditional::{ClauseEncoder, Config, Context, Objective, Words};
+use wherefore::models::{Architecture, Batch, Batcher, Capacity, Inference, Model, Transformer, check_gradients};
 use wherefore::nn::gradcheck::Method;
-use wherefore::train::{AdamSettings, Trainer};
+use wherefore::nn::{EncoderConfig, Family};
+use wherefore::train::{OptimizerSettings, Trainer};
 
 use crate::rig::{Case, Rig, check_cuda, run};
-use crate::{cpu, cuda, widen};
+use crate::{cpu, cuda, relative_error, widen};
 
 #[test]
 fn finite_differences_agree_and_reach_every_parameter_of_every_variant() {
     let cpu = cpu::<f64>(Precision::F32);
-    for config in Config::TINY.variants() {
-        for tensor in check_gradients(&cpu, &cpu, &config, Method::EachElement).unwrap() {
-            assert!(tensor.error <= 1e-6 && tensor.untouched == 0, "{}: {tensor:?}", config.variant_name());
+    for architecture in Architecture::tiny_variants() {
+        for tensor in cpu.enter(|| check_gradients(&cpu, &cpu, &architecture, Method::EachElement)).unwrap() {
+            assert!(tensor.error <= 1e-6 && tensor.untouched == 0, "{}: {tensor:?}", architecture.variant_name());
         }
     }
 }
 
-/// Training steps on batches of different sizes, through one recording, and then a prediction.
-#[derive(Debug)]
+/// Training steps on batches of different sizes, through the same recordings, and then a prediction.
+#[derive(Clone, Debug)]
 struct Steps {
-    config: Config,
+    architecture: Architecture,
+    rule: Rule,
     /// The samples in each batch.
     batches: &'static [usize],
     /// Each sample's causes and context clauses, used in turn.
     shapes: &'static [(usize, usize)],
     /// Used in turn.
     clause_lengths: &'static [usize],
+    split_tokens: usize,
 }
 
 const SMALL_SHAPES: &[(usize, usize)] = &[(1, 4), (2, 0), (3, 2), (1, 1), (1, 3)];
@@ -42,7 +45,7 @@ impl Steps {
     fn samples(&self, count: usize) -> Vec<WordIds> {
         let shapes: Vec<_> = self.shapes.iter().copied().cycle().take(count).collect();
         let (random, mut lengths) =
-            (Encoded::random(7, &shapes, self.config.vocabulary_size, 64), self.clause_lengths.iter().cycle());
+            (Encoded::random(7, &shapes, self.architecture.vocabulary_size(), 64), self.clause_lengths.iter().cycle());
         let mut samples: Vec<WordIds> = (0..count).map(|index| random.word_ids(index)).collect();
         for WordIds { causes, emotion, context, .. } in &mut samples {
             for clause in causes.iter_mut().chain([emotion]).chain(context) {
@@ -55,45 +58,95 @@ impl Steps {
 
 impl Case for Steps {
     fn run<B: Backend>(&self, rig: &mut Rig<B>) -> Result<()> {
-        let (backend, config) = (rig.backend, &self.config);
+        let (backend, architecture) = (rig.backend, &self.architecture);
         let data = Encoded::from_word_ids(&self.samples(self.batches.iter().sum()));
-        let (mut batcher, mut indexes) = (Batcher::new(config), 0..);
+        let (mut batcher, mut indexes) = (Batcher::new(architecture, self.split_tokens), 0..);
         let batch = |&size: &usize| batcher.for_training(&data, &indexes.by_ref().take(size).collect::<Vec<_>>());
         let batches = self.batches.iter().map(batch).collect::<Result<Vec<_>>>()?;
-        let capacity = batches.iter().map(Batch::size).fold(Capacity::default(), Capacity::max);
-        let model = Model::new(backend, config, |layout| Ok(layout.random(3)))?;
-        let mut trainer = Trainer::new(backend, model, Objective::PAPER, AdamSettings::PAPER, capacity, 0)?;
+        assert_eq!(batches.iter().any(|batch| batch.parts.len() > 2), self.split_tokens < usize::MAX);
+        let capacity = batches.iter().map(Batch::capacity).fold(Capacity::default(), Capacity::max);
+        let model = Model::new(backend, architecture, |layout| Ok(layout.random(3)))?;
+        let optimizer = OptimizerSettings { learning_rate: 1e-3, ..OptimizerSettings::default_for(self.rule) };
+        let mut trainer = Trainer::new(backend, model, Objective::PAPER, optimizer, capacity, batches.len(), 0)?;
         let mut losses = Vec::new();
         for batch in &batches {
             trainer.step(backend, batch)?;
             losses.push(trainer.loss()?);
         }
-        let verdicts = Inference::new(config).run(backend, trainer.model(), &data)?;
+        let verdicts = Inference::new(architecture).run(backend, trainer.model(), &data)?;
         let probabilities = verdicts
             .into_iter()
             .flat_map(|verdict| verdict.context_probabilities.into_iter().flatten().chain([verdict.probability]));
         rig.result("losses and probabilities", losses.into_iter().chain(probabilities).collect());
-        rig.result("parameters", widen(&trainer.model().read_parameters()?));
+        // The keys' bias has only rounding for a gradient, which the optimizer scales up. It changes no output.
+        let (layout, parameters) = (trainer.model().layout(), widen(&trainer.model().read_parameters()?));
+        let tensors = layout.tensors().iter().filter(|tensor| !tensor.name.ends_with("key.bias"));
+        rig.result("parameters", tensors.flat_map(|tensor| &parameters[tensor.range()]).copied().collect());
         Ok(())
     }
 }
 
-fn small(context: Context) -> Steps {
-    let config = Config { context, vocabulary_size: 30, embedding_size: 12, hidden_size: 10, ..Config::TINY };
-    Steps { config, batches: &[9, 4, 12, 1], shapes: SMALL_SHAPES, clause_lengths: &[3, 1, 5, 2] }
+fn steps(architecture: impl Into<Architecture>, rule: Rule) -> Steps {
+    let architecture = architecture.into();
+    let shapes = if let Architecture::Direction(_) = architecture { &[(0, 0)] } else { SMALL_SHAPES };
+    Steps {
+        architecture,
+        rule,
+        batches: &[9, 4, 12, 1],
+        shapes,
+        clause_lengths: &[3, 1, 19, 2, 5],
+        split_tokens: usize::MAX,
+    }
+}
+
+fn words(context: Context, frozen_embedding: bool) -> Steps {
+    let encoder = ClauseEncoder::Words(Words { vocabulary_size: 30, embedding_size: 12, frozen_embedding });
+    steps(Config { encoder, context, hidden_size: 10, ..Config::TINY }, Rule::Adam)
+}
+
+fn transformer(family: Family, freeze: Option<usize>) -> Transformer {
+    let tiny = Transformer::tiny(family).encoder;
+    let embedding_size = if family == Family::Albert { 8 } else { 16 };
+    Transformer {
+        encoder: EncoderConfig {
+            vocab_size: 30,
+            max_positions: 40,
+            embedding_size,
+            hidden_size: 16,
+            intermediate_size: 32,
+            ..tiny
+        },
+        freeze,
+    }
+}
+
+fn pretrained(context: Context, transformer: Transformer, rule: Rule) -> Steps {
+    steps(Config { encoder: ClauseEncoder::Pretrained(transformer), context, hidden_size: 10, ..Config::TINY }, rule)
+}
+
+/// One of each kind of model.
+fn kinds() -> [Steps; 4] {
+    [
+        words(Context::Bilstm, false),
+        pretrained(Context::Attention, transformer(Family::Albert, None), Rule::Lamb),
+        pretrained(Context::Concat, transformer(Family::Bert, None), Rule::Adamw),
+        steps(Architecture::Direction(transformer(Family::Bert, None)), Rule::Adamw),
+    ]
 }
 
 fn paper_sized(context: Context, batches: &'static [usize]) -> Steps {
-    let config = Config { context, vocabulary_size: 300, ..Config::PAPER };
-    Steps { config, batches, shapes: &[(1, 13), (2, 9), (1, 20)], clause_lengths: CORPUS_LENGTHS }
+    let config = Config {
+        encoder: ClauseEncoder::Words(Words { vocabulary_size: 300, ..Words::PAPER }),
+        context,
+        ..Config::PAPER
+    };
+    Steps { batches, shapes: &[(1, 13), (2, 9), (1, 20)], clause_lengths: CORPUS_LENGTHS, ..steps(config, Rule::Adam) }
 }
 
 #[test]
 #[ignore = "needs a GPU or tools/simulate"]
 fn cuda_trains_as_the_cpu_does() {
-    let frozen = small(Context::Attention);
-    let frozen = Steps { config: Config { frozen_embedding: true, ..frozen.config }, ..frozen };
-    check_cuda(Context::ALL.map(small).into_iter().chain([frozen]));
+    check_cuda(Context::ALL.map(|context| words(context, false)).into_iter().chain([words(Context::Attention, true)]));
 }
 
 #[test]
@@ -103,19 +156,63 @@ fn cuda_trains_as_the_cpu_does_at_the_papers_sizes() {
 }
 
 #[test]
+#[ignore = "needs a GPU or tools/simulate"]
+fn cuda_trains_every_transformer_variant_as_the_cpu_does() {
+    let choices = [
+        (Family::Albert, None, Rule::Lamb),
+        (Family::Bert, None, Rule::Adamw),
+        (Family::Albert, Some(1), Rule::Adamw),
+        (Family::Bert, Some(0), Rule::Lamb),
+        (Family::Bert, Some(2), Rule::Lamb),
+    ];
+    let variants =
+        Config { hidden_size: 10, ..Config::TINY }.variants().into_iter().zip(choices.into_iter().cycle()).map(
+            |(config, (family, freeze, rule))| Steps {
+                batches: &[4, 2, 3],
+                ..steps(Config { encoder: ClauseEncoder::Pretrained(transformer(family, freeze)), ..config }, rule)
+            },
+        );
+    check_cuda(variants.chain(
+        choices.map(|(family, freeze, rule)| steps(Architecture::Direction(transformer(family, freeze)), rule)),
+    ));
+}
+
+fn assert_splitting_changes_only_rounding<B: Backend>(backend: &B, tolerance: f64) {
+    for whole in kinds() {
+        let split = run(backend, &Steps { split_tokens: 24, ..whole.clone() }, None);
+        for ((name, split), (_, expected)) in split.results.iter().zip(&run(backend, &whole, None).results) {
+            let error = relative_error(split, expected);
+            assert!(error <= tolerance, "{whole:?}: {name} is off by {error:e}");
+        }
+    }
+}
+
+/// With dropout on.
+#[test]
+fn splitting_a_batch_changes_only_rounding() {
+    assert_splitting_changes_only_rounding(&cpu::<f64>(Precision::F32), 1e-12);
+}
+
+#[test]
+#[ignore = "needs a GPU or tools/simulate"]
+fn splitting_a_batch_changes_only_rounding_on_cuda() {
+    assert_splitting_changes_only_rounding(&cuda(Precision::F32), 1e-5);
+}
+
+#[test]
 fn the_thread_count_changes_no_bit() {
-    for context in Context::ALL {
-        let case = paper_sized(context, &[70, 40]);
+    let large = kinds().map(|case| Steps { batches: &[150, 40], ..case });
+    for case in Context::ALL.map(|context| paper_sized(context, &[70, 40])).into_iter().chain(large) {
         let [one, two, seven] =
             [1, 2, 7].map(|threads| run(&Cpu::<f32>::new(Some(threads), Precision::F32).unwrap(), &case, None).results);
-        assert!(one == two && one == seven, "{context:?}");
+        assert!(one == two && one == seven, "{case:?}");
     }
 }
 
 fn assert_alone_equals_in_a_batch<B: Backend>(backend: &B, tolerance: f64) {
-    for case in Context::ALL.map(small) {
-        let model = Model::new(backend, &case.config, |layout| Ok(layout.random(3))).unwrap();
-        let (samples, mut inference) = (case.samples(12), Inference::new(&case.config));
+    for case in kinds().into_iter().chain([Context::Concat, Context::Attention].map(|context| words(context, false))) {
+        let model = Model::new(backend, &case.architecture, |layout| Ok(layout.random(3))).unwrap();
+        let (samples, mut inference) = (case.samples(12), Inference::new(&case.architecture));
         let alone: Vec<_> = samples
             .iter()
             .flat_map(|sample| inference.run(backend, &model, &Encoded::from_word_ids([sample])).unwrap())

@@ -35,6 +35,15 @@ impl<F: Real> DropoutMask<F> {
         self.rows_before.wrapping_add(row as u32).wrapping_mul(width as u32)
     }
 
+    /// Applies dropout to one whole row.
+    #[inline(always)]
+    pub fn apply(self, row: usize, values: &mut [F]) {
+        if self.threshold != 0 {
+            let start = self.start(row, values.len());
+            values.iter_mut().enumerate().for_each(|(column, value)| *value *= self.factor(start, column));
+        }
+    }
+
     /// The factor of the element `offset` places after `start`.
     #[inline(always)]
     pub fn factor(self, start: u32, offset: usize) -> F {

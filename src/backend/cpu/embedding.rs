@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::Cpu;
 use super::dropout::DropoutMask;
-use super::math::vectorised;
+use super::math::{add_scaled, vectorised};
 use super::memory::round;
 use super::threads::split_rows;
 use crate::backend::Real;
@@ -14,18 +14,18 @@ use crate::backend::records::Span;
 const ROWS_PER_TASK: usize = 256;
 
 pub fn forward<F: Real>(op: Embed<Cpu<F>>) {
-    let (width, dropout) = (op.width, DropoutMask::new(op.dropout, op.step));
-    let (words, table) = (op.words.items(), op.table.slice());
-    let precision = op.output.precision;
-    let tasks = op.output.values.par_chunks_mut(ROWS_PER_TASK * padded(width)).zip(words.par_chunks(ROWS_PER_TASK));
-    tasks.enumerate().for_each(|(task, (rows, words))| {
-        vectorised!(for (index, (row, &word)) in rows.chunks_exact_mut(padded(width)).zip(words).enumerate() {
-            let first = dropout.start(task * ROWS_PER_TASK + index, width);
-            let vector = &table[word as usize * width..][..width];
-            for (column, (output, &value)) in row.iter_mut().zip(vector).enumerate() {
-                *output = value * dropout.factor(first, column);
+    let (width, lookups, dropout) = (op.width, op.lookups, DropoutMask::new(op.dropout, op.step));
+    let (words, table, precision) = (op.words.items(), op.table.slice(), op.output.precision);
+    let outputs = op.output.values.par_chunks_mut(ROWS_PER_TASK * padded(width));
+    outputs.zip(words.par_chunks(ROWS_PER_TASK * lookups)).enumerate().for_each(|(task, (rows, words))| {
+        vectorised!(for (index, (row, words)) in
+            rows.chunks_exact_mut(padded(width)).zip(words.chunks(lookups)).enumerate()
+        {
+            row.fill(F::zero());
+            for &word in words {
+                add_scaled(row, F::one(), &table[word as usize * width..][..width]);
             }
-            row[width..].fill(F::zero());
+            dropout.apply(task * ROWS_PER_TASK + index, &mut row[..width]);
             round(precision, row);
         })
     });
@@ -38,7 +38,6 @@ pub fn backward<F: Real>(op: EmbedBackward<Cpu<F>>) {
     let mut sums = split_rows(op.table_gradient.slice(), width, &table_rows);
     sums.par_chunks_mut(ROWS_PER_TASK / 4).zip(words.par_chunks(ROWS_PER_TASK / 4)).for_each(|(sums, words)| {
         vectorised!(for (sum, word) in sums.iter_mut().zip(words) {
-            sum.fill(F::zero());
             for &position in &positions[word.positions.elements(1)] {
                 let first = dropout.start(position as usize, width);
                 let gradient = &op.output_gradient.values[position as usize * padded(width)..][..width];

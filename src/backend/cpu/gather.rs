@@ -33,7 +33,7 @@ pub fn sum_partials<F: Real>(all: &[&Partials<Cpu<F>>], gradients: &mut [F]) {
         for (&sum, target) in sums.iter().zip(bytemuck::cast_slice::<_, Target>(&partials.targets)) {
             for (index, value) in [(target.plus, sum), (target.minus, -sum)] {
                 if index != NOWHERE {
-                    gradients[index as usize] = value;
+                    gradients[index as usize] += value;
                 }
             }
         }

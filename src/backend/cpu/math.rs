@@ -99,3 +99,8 @@ pub fn softmax<F: Real>(scores: &mut [F]) -> F {
     }
     most + total.ln()
 }
+
+/// The cross-entropy of a logit, and its derivative.
+pub fn cross_entropy<F: Real>(logit: F, label: bool) -> (F, F) {
+    if label { (-log_sigmoid(logit), -sigmoid(-logit)) } else { (-log_sigmoid(-logit), sigmoid(logit)) }
+}

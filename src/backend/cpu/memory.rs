@@ -40,6 +40,13 @@ impl<T: Pod> HostBuffer<T> {
         }
         Ok(Self { storage, used: start..start + len })
     }
+
+    /// A task's working room, which is too small to be what exhausts the memory.
+    pub(super) fn scratch(len: usize) -> Self {
+        let storage = vec![T::zeroed(); len + CACHE_LINE / size_of::<T>()];
+        let start = storage.as_ptr().align_offset(CACHE_LINE);
+        Self { storage, used: start..start + len }
+    }
 }
 
 impl<T> Deref for HostBuffer<T> {

@@ -1,7 +1,7 @@
 //! The CPU backend. Work is split by the data and never by the thread count, so results do not depend on it.
 
 mod activation;
-mod adam;
+mod classifier;
 mod dropout;
 mod embedding;
 mod gather;
@@ -11,7 +11,10 @@ mod lstm;
 mod math;
 mod matmul;
 mod memory;
+mod norm;
+mod optimizer;
 mod pooling;
+mod rows;
 mod self_attention;
 mod threads;
 
@@ -39,8 +42,13 @@ impl<F: Real> Cpu<F> {
         self.pool.current_num_threads()
     }
 
+    /// Runs `work` on one of the backend's threads, which saves waking one for each operation.
+    pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        self.pool.install(work)
+    }
+
     fn run(&self, operation: impl FnOnce() + Send) -> Result<()> {
-        self.pool.install(operation);
+        self.enter(operation);
         Ok(())
     }
 }
@@ -74,12 +82,21 @@ impl<F: Real> Backend for Cpu<F> {
         self.precision
     }
 
+    fn operand_bytes(&self) -> usize {
+        size_of::<F>()
+    }
+
     fn fingerprint(&self) -> Option<String> {
         None
     }
 
     fn peak_bytes(&self) -> Option<usize> {
         None
+    }
+
+    /// The same on every machine, so that batches are split alike. Larger ones would be no faster.
+    fn spare_bytes(&self, _: usize) -> Result<usize> {
+        Ok(2 << 30)
     }
 
     fn values(&self, len: usize) -> Result<HostBuffer<F>> {
@@ -112,8 +129,12 @@ impl<F: Real> Backend for Cpu<F> {
         issue()
     }
 
-    fn lstm_layout(&self, hidden: usize) -> ops::LstmLayout {
-        lstm::layout(ops::LstmShape { hidden })
+    fn lstm_weights(&self, shape: ops::LstmShape) -> Vec<ops::LstmPlace> {
+        lstm::weights(shape)
+    }
+
+    fn lstm_sums(&self, shape: ops::LstmShape, rows: usize) -> Vec<ops::LstmSums> {
+        lstm::sums(shape, rows)
     }
 
     fn weight_gradient_parts(&self, _: ops::WeightShape) -> usize {
@@ -165,6 +186,22 @@ impl<F: Real> Backend for Cpu<F> {
         self.run(|| head::run(op, precision))
     }
 
+    fn normalise(&self, op: ops::Normalise<Self>) -> Result<()> {
+        self.run(|| norm::forward(op))
+    }
+
+    fn normalise_backward(&self, op: ops::NormaliseBackward<Self>) -> Result<()> {
+        self.run(|| norm::backward(op))
+    }
+
+    fn move_rows(&self, op: ops::MoveRows<Self>) -> Result<()> {
+        self.run(|| rows::move_rows(op))
+    }
+
+    fn classify(&self, op: ops::Classify<Self>) -> Result<()> {
+        self.run(|| classifier::classify(op))
+    }
+
     fn pack(&self, op: ops::Pack<Self>) -> Result<()> {
         self.run(|| gather::pack(op))
     }
@@ -173,7 +210,7 @@ impl<F: Real> Backend for Cpu<F> {
         self.run(|| gather::sum_partials(partials, gradients))
     }
 
-    fn adam(&self, op: ops::Adam<Self>) -> Result<()> {
-        self.run(|| adam::step(op))
+    fn optimize(&self, op: ops::Optimize<Self>) -> Result<()> {
+        self.run(|| optimizer::step(op))
     }
 }

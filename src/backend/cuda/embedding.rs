@@ -6,7 +6,7 @@ use super::launch::Launch;
 use crate::backend::ops::{Embed, EmbedBackward, padded};
 use crate::backend::records::{Dropout, Step, Word, shared_struct};
 
-const THREADS: usize = 512;
+const THREADS: usize = 256;
 
 shared_struct! {
     struct EmbedArguments {
@@ -29,17 +29,17 @@ shared_struct! {
     }
 }
 
-fn module(width: usize) -> Module {
+fn module(width: usize, lookups: usize) -> Module {
     let declarations = || EmbedArguments::declaration() + &EmbedBackwardArguments::declaration();
     Module::new(
         "embedding",
         declarations,
-        &[("THREADS", THREADS), ("WIDTH", width), ("FREQUENT", Word::FREQUENT as usize)],
+        &[("THREADS", THREADS), ("WIDTH", width), ("LOOKUPS", lookups), ("FREQUENT", Word::FREQUENT as usize)],
     )
 }
 
 pub fn forward(op: Embed<Cuda>) -> Launch {
-    let blocks = (op.words.id.capacity * padded(op.width) / 8).div_ceil(THREADS);
+    let blocks = (op.words.id.capacity / op.lookups * padded(op.width) / 8).div_ceil(THREADS);
     let arguments = EmbedArguments {
         words: op.words.into(),
         step: op.step.into(),
@@ -47,11 +47,11 @@ pub fn forward(op: Embed<Cuda>) -> Launch {
         output: op.output.into(),
         dropout: op.dropout,
     };
-    Launch::new(module(op.width), c"embed", blocks, THREADS, arguments)
+    Launch::new(module(op.width, op.lookups), c"embed", blocks, THREADS, arguments)
 }
 
 pub fn backward(cuda: &Cuda, op: EmbedBackward<Cuda>) -> Launch {
-    let blocks = op.words.id.capacity.div_ceil(THREADS / 32).min(2 * cuda.gpu.multiprocessors);
+    let blocks = (op.positions.id.capacity * padded(op.width) / 8).div_ceil(THREADS).min(4 * cuda.gpu.multiprocessors);
     let arguments = EmbedBackwardArguments {
         words: op.words.into(),
         positions: op.positions.into(),
@@ -60,5 +60,5 @@ pub fn backward(cuda: &Cuda, op: EmbedBackward<Cuda>) -> Launch {
         table_gradient: op.table_gradient.into(),
         dropout: op.dropout,
     };
-    Launch::new(module(op.width), c"embed_backward", blocks, THREADS, arguments)
+    Launch::new(module(op.width, op.lookups), c"embed_backward", blocks, THREADS, arguments)
 }

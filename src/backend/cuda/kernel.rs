@@ -27,7 +27,10 @@ pub const HEADERS: &[(&str, &str)] = embedded![
 ];
 
 pub const SOURCES: &[(&str, &str)] = embedded![
-    "adam.cu",
+    "classifier.cu",
+    "norm.cu",
+    "optimizer.cu",
+    "rows.cu",
     "embedding.cu",
     "gather.cu",
     "gemm.cu",

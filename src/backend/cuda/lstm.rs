@@ -1,10 +1,17 @@
 //! Launches `kernels/lstm.cu`, and lays its weights out.
+//!
+//! One product gives the input's share of the gates, for every row and both directions, and one launch then runs all
+//! time steps. The backward pass turns the gates into their gradients, from which products give all the others.
 
-use super::Cuda;
 use super::kernel::{In, ListOf, Module, Operand, Out};
 use super::launch::Launch;
+use super::{Cuda, Operands, gemm};
+use crate::backend::Backend;
 use crate::backend::Precision;
-use crate::backend::ops::{Lstm, LstmBackward, LstmLayout, LstmShape};
+use crate::backend::ops::{
+    At, Destination, Lstm, LstmBackward, LstmColumn, LstmPlace, LstmShape, LstmSums, Matmul, Pass, Weight,
+    WeightGradient, WeightShape, padded,
+};
 use crate::backend::records::{CType, Span, shared_struct};
 use crate::{Error, Result};
 
@@ -60,25 +67,57 @@ fn rounds(shape: LstmShape) -> [usize; 2] {
     [shape.state().div_ceil(16), groups(shape)]
 }
 
-pub fn layout(shape: LstmShape, precision: Precision) -> LstmLayout {
-    let (hidden, mut recurrent) = (shape.hidden, Vec::new());
-    for (pass, rounds) in rounds(shape).into_iter().enumerate() {
+/// A unit's four gates are neighbours.
+fn place(shape: LstmShape, direction: usize, gate: usize, column: LstmColumn) -> LstmPlace {
+    let row = if gate / 4 < shape.hidden { gate % 4 * shape.hidden + gate / 4 } else { usize::MAX };
+    LstmPlace { direction, row, column }
+}
+
+fn state_column(shape: LstmShape, column: usize) -> LstmColumn {
+    column.checked_sub(shape.hidden).map_or(LstmColumn::Hidden(column), LstmColumn::Bias)
+}
+
+/// The input weights, and the recurrent ones with the biases, as matrices with a row for each gate of each direction.
+fn matrix_shapes(shape: LstmShape) -> [WeightShape; 2] {
+    [
+        WeightShape { outputs: 2 * shape.gates(), inputs: padded(shape.inputs), groups: 1 },
+        WeightShape { outputs: shape.gates(), inputs: shape.state(), groups: 2 },
+    ]
+}
+
+fn matrix_places(shape: LstmShape, which: usize) -> Vec<LstmPlace> {
+    let (gates, columns) = (shape.gates(), matrix_shapes(shape)[which].inputs);
+    let column = move |index| if which == 0 { LstmColumn::Input(index) } else { state_column(shape, index) };
+    (0..2 * gates)
+        .flat_map(|row| (0..columns).map(move |index| place(shape, row / gates, row % gates, column(index))))
+        .collect()
+}
+
+/// The input weights as a matrix, then each direction's blocks for the forward and the backward pass.
+pub fn weights(shape: LstmShape, precision: Precision) -> Vec<LstmPlace> {
+    let mut places = matrix_places(shape, 0);
+    for (direction, backward) in [(0, false), (0, true), (1, false), (1, true)] {
+        let rounds = rounds(shape)[usize::from(backward)];
         for block in 0..groups(shape) * rounds * 4 {
             let (group, round, which) = (block / 4 / rounds, block / 4 % rounds, block % 4);
-            recurrent.extend(weight_block(precision).map(|(unit, depth)| {
-                let unit = 16 * group + unit;
-                let (gate, state) = if pass == 0 {
-                    (4 * unit + which, 16 * round + depth)
-                } else {
-                    (64 * round + 16 * which + depth, unit)
-                };
-                (unit < hidden && gate < 4 * hidden && state < hidden + 2).then_some((gate, state))
+            places.extend(weight_block(precision).map(|(unit, depth)| match (backward, 16 * group + unit) {
+                (false, unit) => place(shape, direction, 4 * unit + which, state_column(shape, 16 * round + depth)),
+                (true, unit) => place(shape, direction, 64 * round + 16 * which + depth, LstmColumn::Hidden(unit)),
             }));
         }
     }
-    let gate_rows =
-        (0..shape.gates()).map(|gate| (gate / 4 < hidden).then_some(gate % 4 * hidden + gate / 4)).collect();
-    LstmLayout { gate_rows, recurrent }
+    places
+}
+
+fn blocks(shape: LstmShape, weights: At<&Operands>) -> In<Operand> {
+    let [matrix, _] = matrix_shapes(shape);
+    At { start: weights.start + matrix.outputs * matrix.inputs, ..weights }.into()
+}
+
+pub fn sums(cuda: &Cuda, shape: LstmShape) -> Vec<LstmSums> {
+    let sums =
+        |(which, matrix)| LstmSums { parts: gemm::gradient_parts(cuda, matrix), places: matrix_places(shape, which) };
+    matrix_shapes(shape).into_iter().enumerate().map(sums).collect()
 }
 
 /// Where the weights stay during a launch; the order is that of the kernel's `Residence`.
@@ -146,31 +185,45 @@ impl Plan {
     }
 }
 
-pub fn forward(cuda: &Cuda, op: Lstm<Cuda>) -> Result<Launch> {
-    let (cells, states) = match op.history {
+pub fn forward(
+    cuda: &Cuda,
+    Lstm { sequences, shape, weights, input, gates, history, output }: Lstm<Cuda>,
+) -> Result<()> {
+    let (rows, [matrix, _], weight) = (sequences.rows, matrix_shapes(shape), Weight::Operands(weights));
+    gemm::matmul(cuda, Matmul { rows, pass: Pass::FORWARD, shape: matrix, weight, input, output: gates })?;
+    let (cells, states) = match history {
         Some(history) => ((&mut history.cells).into(), (&mut history.states).into()),
         None => (Out::NULL, Out::NULL),
     };
     let arguments = LstmArguments {
-        sequences: op.sequences.into(),
+        sequences: sequences.spans.into(),
         tickets: In::from(&cuda.tickets).cast(),
-        recurrent: op.recurrent.into(),
-        gates: op.gates.into(),
+        recurrent: blocks(shape, weights),
+        gates: gates.into(),
         cells,
         states,
-        output: op.output.into(),
+        output: output.into(),
     };
-    Ok(Plan::new(cuda, op.shape)?.launch(cuda, false, op.sequences.id.capacity, arguments))
+    cuda.launch(Plan::new(cuda, shape)?.launch(cuda, false, sequences.spans.id.capacity, arguments))
 }
 
-pub fn backward(cuda: &Cuda, op: LstmBackward<Cuda>) -> Result<Launch> {
+pub fn backward(cuda: &Cuda, op: LstmBackward<Cuda>) -> Result<()> {
     let arguments = LstmBackwardArguments {
-        sequences: op.sequences.into(),
+        sequences: op.sequences.spans.into(),
         tickets: In::from(&cuda.tickets).cast(),
-        recurrent: op.recurrent.into(),
-        cells: op.cells.into(),
+        recurrent: blocks(op.shape, op.weights),
+        cells: (&op.history.cells).into(),
         output_gradient: op.output_gradient.into(),
-        gates: op.gates.into(),
+        gates: (&mut *op.gates).into(),
     };
-    Ok(Plan::new(cuda, op.shape)?.launch(cuda, true, op.sequences.id.capacity, arguments))
+    cuda.launch(Plan::new(cuda, op.shape)?.launch(cuda, true, op.sequences.spans.id.capacity, arguments))?;
+
+    let (rows, matrices) = (op.sequences.rows, matrix_shapes(op.shape));
+    for ((shape, input), partials) in matrices.into_iter().zip([op.input, &op.history.states]).zip(op.partials) {
+        let destination = Destination::Partials(partials);
+        gemm::weight_gradient(cuda, WeightGradient { rows, shape, input, output_gradient: op.gates, destination })?;
+    }
+    let Some(output) = op.input_gradient else { return Ok(()) };
+    let weight = Weight::Operands(op.weights);
+    gemm::matmul(cuda, Matmul { rows, pass: Pass::BACKWARD, shape: matrices[0], weight, input: op.gates, output })
 }

@@ -1,7 +1,7 @@
 //! The CUDA backend: kernels compiled for the model's sizes by NVRTC, on one stream, replayed as graphs.
 
-mod adam;
 mod cache;
+mod classifier;
 mod context;
 mod embedding;
 mod gather;
@@ -11,9 +11,12 @@ mod kernel;
 mod launch;
 mod lstm;
 mod memory;
+mod norm;
 mod nvrtc;
+mod optimizer;
 mod pooling;
 mod probe;
+mod rows;
 mod self_attention;
 
 use std::cell::RefCell;
@@ -57,10 +60,6 @@ impl Cuda {
         })
     }
 
-    fn operand_bytes(&self) -> usize {
-        Operands::element_bytes(self.precision)
-    }
-
     fn launch(&self, launch: Launch) -> Result<()> {
         match &mut *self.recorded.borrow_mut() {
             Some(recorded) => recorded.push(launch),
@@ -87,12 +86,22 @@ impl Backend for Cuda {
         self.precision
     }
 
+    fn operand_bytes(&self) -> usize {
+        Operands::element_bytes(self.precision)
+    }
+
     fn fingerprint(&self) -> Option<String> {
         Some(format!("{:?} {}", self.gpu, self.modules.borrow().toolchain()))
     }
 
     fn peak_bytes(&self) -> Option<usize> {
         Some(self.context.peak_bytes())
+    }
+
+    /// A tenth is left for the kernels' code, their scratch and the allocator's rounding.
+    fn spare_bytes(&self, reserved: usize) -> Result<usize> {
+        let (free, _) = self.context.call(|_| cudarc::driver::result::mem_get_info())?;
+        Ok((free - free / 10).saturating_sub(reserved))
     }
 
     fn values(&self, len: usize) -> Result<Self::Values> {
@@ -135,8 +144,12 @@ impl Backend for Cuda {
         graph.launch()
     }
 
-    fn lstm_layout(&self, hidden: usize) -> ops::LstmLayout {
-        lstm::layout(ops::LstmShape { hidden }, self.precision)
+    fn lstm_weights(&self, shape: ops::LstmShape) -> Vec<ops::LstmPlace> {
+        lstm::weights(shape, self.precision)
+    }
+
+    fn lstm_sums(&self, shape: ops::LstmShape, _: usize) -> Vec<ops::LstmSums> {
+        lstm::sums(self, shape)
     }
 
     fn weight_gradient_parts(&self, shape: ops::WeightShape) -> usize {
@@ -160,11 +173,11 @@ impl Backend for Cuda {
     }
 
     fn lstm(&self, op: ops::Lstm<Self>) -> Result<()> {
-        self.launch(lstm::forward(self, op)?)
+        lstm::forward(self, op)
     }
 
     fn lstm_backward(&self, op: ops::LstmBackward<Self>) -> Result<()> {
-        self.launch(lstm::backward(self, op)?)
+        lstm::backward(self, op)
     }
 
     fn pool(&self, op: ops::Pool<Self>) -> Result<()> {
@@ -187,6 +200,22 @@ impl Backend for Cuda {
         self.launch(head::stage(op))
     }
 
+    fn normalise(&self, op: ops::Normalise<Self>) -> Result<()> {
+        self.launch(norm::forward(self, op))
+    }
+
+    fn normalise_backward(&self, op: ops::NormaliseBackward<Self>) -> Result<()> {
+        self.launch(norm::backward(self, op))
+    }
+
+    fn move_rows(&self, op: ops::MoveRows<Self>) -> Result<()> {
+        self.launch(rows::move_rows(op))
+    }
+
+    fn classify(&self, op: ops::Classify<Self>) -> Result<()> {
+        self.launch(classifier::classify(op))
+    }
+
     fn pack(&self, op: ops::Pack<Self>) -> Result<()> {
         self.launch(gather::pack(op))
     }
@@ -195,7 +224,7 @@ impl Backend for Cuda {
         partials.chunks(gather::SETS_PER_LAUNCH).try_for_each(|sets| self.launch(gather::sum_partials(sets, gradients)))
     }
 
-    fn adam(&self, op: ops::Adam<Self>) -> Result<()> {
-        self.launch(adam::step(op))
+    fn optimize(&self, op: ops::Optimize<Self>) -> Result<()> {
+        optimizer::step(op).try_for_each(|launch| self.launch(launch))
     }
 }

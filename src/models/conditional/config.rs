@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::ops::{self, HeadShape};
 use crate::data::Document;
+use crate::models::Transformer;
 use crate::{Error, Result};
 
 const MOST_HIDDEN: usize = 1024;
@@ -28,21 +29,41 @@ impl Context {
     pub const ALL: [Self; 3] = [Self::Concat, Self::Bilstm, Self::Attention];
 }
 
+/// Word vectors, read by a BiLSTM.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Words {
+    pub vocabulary_size: usize,
+    pub embedding_size: usize,
+    pub frozen_embedding: bool,
+}
+
+impl Words {
+    pub const PAPER: Self = Self { vocabulary_size: 1, embedding_size: 200, frozen_embedding: false };
+}
+
+/// What turns a clause into a vector.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "the model describes neither word vectors nor a pretrained encoder")]
+pub enum ClauseEncoder {
+    Words(Words),
+    Pretrained(Transformer),
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Config {
+    #[serde(flatten)]
+    pub encoder: ClauseEncoder,
     pub context: Context,
     pub mask: bool,
     pub aggregate: bool,
-    pub vocabulary_size: usize,
-    pub embedding_size: usize,
     /// Of one direction; a clause vector is twice as wide.
     pub hidden_size: usize,
     pub heads: usize,
     pub cause_slots: usize,
     /// Only `concat` has them.
     pub context_slots: usize,
+    /// On the word vectors, or on a pretrained encoder's output.
     pub dropout: f64,
-    pub frozen_embedding: bool,
 }
 
 impl Config {
@@ -51,22 +72,19 @@ impl Config {
         context: Context::Attention,
         mask: true,
         aggregate: true,
-        vocabulary_size: 1,
-        embedding_size: 200,
+        encoder: ClauseEncoder::Words(Words::PAPER),
         hidden_size: 100,
         heads: 1,
         cause_slots: 3,
         context_slots: 75,
         dropout: 0.2,
-        frozen_embedding: false,
     };
 
     /// The twelve variants with these sizes.
-    pub fn variants(&self) -> impl Iterator<Item = Self> {
+    pub fn variants(&self) -> Vec<Self> {
         let parts = [(false, false), (true, false), (false, true), (true, true)];
-        Context::ALL
-            .into_iter()
-            .flat_map(move |context| parts.map(|(mask, aggregate)| Self { context, mask, aggregate, ..*self }))
+        let with = |context| parts.map(|(mask, aggregate)| Self { context, mask, aggregate, ..self.clone() });
+        Context::ALL.into_iter().flat_map(with).collect()
     }
 
     /// The variant's name in the paper's tables.
@@ -76,7 +94,8 @@ impl Config {
             Context::Bilstm => "BL",
             Context::Attention => "SA",
         };
-        format!("WE-{context}{}{}", if self.mask { "+C" } else { "" }, if self.aggregate { "+P" } else { "" })
+        let encoder = if let ClauseEncoder::Words(_) = self.encoder { "WE" } else { "AB" };
+        format!("{encoder}-{context}{}{}", if self.mask { "+C" } else { "" }, if self.aggregate { "+P" } else { "" })
     }
 
     /// Adds slots until all of `documents` fit, within the limits.
@@ -92,24 +111,30 @@ impl Config {
     /// An error unless the document is valid and the model has slots for it.
     pub fn admit(&self, document: &Document) -> Result<()> {
         document.validate()?;
-        let (causes, slots) = (document.causes.len(), self.cause_slots);
-        if causes > slots {
-            return Err(document.error(format!("there are {causes} causes, but the model has slots for {slots}")));
+        self.lacks_slots(document.causes.len(), document.context().count())
+            .map_or(Ok(()), |cause| Err(document.error(cause)))
+    }
+
+    /// What is wrong, if a sample has too many causes or context clauses.
+    pub(crate) fn lacks_slots(&self, causes: usize, context: usize) -> Option<String> {
+        if causes > self.cause_slots {
+            return Some(format!("there are {causes} causes, but the model has slots for {}", self.cause_slots));
         }
-        let (context, slots) = (document.context().count(), self.context_slots);
-        if self.context == Context::Concat && context > slots {
-            let fix = "a model with `--context attention` takes any number";
-            return Err(document
-                .error(format!("there are {context} context clauses, but the model has slots for {slots}; {fix}")));
-        }
-        Ok(())
+        (self.context == Context::Concat && context > self.context_slots).then(|| {
+            let (slots, fix) = (self.context_slots, "a model with `--context attention` takes any number");
+            format!("there are {context} context clauses, but the model has slots for {slots}; {fix}")
+        })
     }
 
     pub fn validate(&self) -> Result<()> {
+        let words = match &self.encoder {
+            ClauseEncoder::Words(words) => *words,
+            ClauseEncoder::Pretrained(transformer) => transformer.encoder.validate().map(|()| Words::PAPER)?,
+        };
         let sizes = [
             ("the hidden size", self.hidden_size, MOST_HIDDEN),
-            ("the embedding size", self.embedding_size, MOST_EMBEDDING),
-            ("the vocabulary's size", self.vocabulary_size, i32::MAX as usize),
+            ("the embedding size", words.embedding_size, MOST_EMBEDDING),
+            ("the vocabulary's size", words.vocabulary_size, i32::MAX as usize),
             ("the number of heads", self.heads, 2 * MOST_HIDDEN),
             ("the number of cause slots", self.cause_slots, MOST_CAUSES),
             ("the number of context slots", self.context_slots, MOST_CONTEXT_SLOTS),
@@ -145,7 +170,7 @@ impl Config {
 
 /// The loss is η(CE(P, y) + CE(Pᵒ, yᵒ)) + τLₘ. The optimizer adds γ‖θ‖².
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "cli", derive(clap::Args))]
+#[cfg_attr(feature = "cli", derive(clap::Args), command(next_help_heading = "Loss"))]
 pub struct Objective {
     /// Weight of the label's loss, the paper's eta
     #[cfg_attr(feature = "cli", arg(long, value_name = "X", default_value_t = Self::PAPER.label_weight))]
@@ -166,5 +191,11 @@ impl Objective {
         Self { label_weight: 0.1, mask_weight: 10.0, without_context_loss: true, with_context_loss: false };
 
     /// The paper divides each sample's mask loss by the length that it pads to, whatever the sample's own.
-    pub(super) const MASK_DIVISOR: f64 = 75.0;
+    pub(crate) const MASK_DIVISOR: f64 = 75.0;
+}
+
+impl Default for Objective {
+    fn default() -> Self {
+        Self::PAPER
+    }
 }

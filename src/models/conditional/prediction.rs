@@ -1,20 +1,12 @@
-//! The model's probabilities, and the answers that follow from them.
+//! The answers that follow from the model's probabilities.
 
 use serde::Serialize;
 
 use crate::data::{Document, Id};
+use crate::models::Verdict;
 
 /// A context clause whose probability is above this is called a condition.
 const CONDITION_THRESHOLD: f64 = 0.1;
-
-/// The probabilities for one sample. What the variant does not compute is `None`.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Verdict {
-    pub probability: f64,
-    pub probability_without_context: Option<f64>,
-    /// The mask's probability for each context clause.
-    pub context_probabilities: Option<Vec<f64>>,
-}
 
 /// The answer for one document. What the variant does not compute is `None`.
 #[derive(Clone, Debug, PartialEq, Serialize)]

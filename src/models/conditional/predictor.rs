@@ -1,73 +1,107 @@
-//! Opens a trained model's folder and answers for documents.
+//! A conditional model's folder, and answering for documents from one.
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use super::{Config, Inference, Model, Prediction, Verdict, self_check};
-use crate::backend::{Backend, Device, on_device};
-use crate::data::{Document, Encoded, Vocabulary};
-use crate::models::folder::{self, CONFIG, FORMAT_VERSION, WEIGHTS};
+use super::{ClauseEncoder, Config, Prediction};
+use crate::backend::Device;
+use crate::data::{Document, Encoded, Tokenizer, Vocabulary};
+use crate::models::Runner;
+use crate::models::folder::{self, CONFIG, FORMAT_VERSION, Task, WEIGHTS};
 use crate::{Error, Result};
 
-pub const VOCABULARY: &str = "vocab.txt";
-const TASK: &str = "conditional";
+const VOCABULARY: &str = "vocab.txt";
 
-/// A folder's `config.json`. `training` records how the model was made, and is not needed to run it.
+/// A folder's `config.json`.
 #[derive(Serialize, Deserialize)]
-pub struct SavedConfig<Training> {
+struct Saved {
     format_version: u64,
-    task: String,
-    pub model: Config,
-    pub training: Training,
+    task: Task,
+    model: Config,
+    /// The checkpoint's own config, from which transformers can build the encoder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    encoder: Option<Map<String, Value>>,
+    /// How the model was made, which is not needed to run it.
+    #[serde(default)]
+    training: Value,
 }
 
-impl<Training> SavedConfig<Training> {
-    pub fn new(model: Config, training: Training) -> Self {
-        Self { format_version: FORMAT_VERSION, task: TASK.into(), model, training }
+/// What turns clauses into ids.
+pub enum Reader {
+    Words(Vocabulary),
+    /// With the most tokens that the encoder takes.
+    Tokens(Box<Tokenizer>, usize),
+}
+
+impl Reader {
+    pub fn encode(&self, documents: &[Document]) -> Result<Encoded> {
+        match self {
+            Self::Words(vocabulary) => Encoded::new(documents, vocabulary),
+            Self::Tokens(tokenizer, longest) => Encoded::tokenized(documents, tokenizer, *longest),
+        }
+    }
+
+    fn open(folder: &Path, encoder: &ClauseEncoder) -> Result<Self> {
+        let words = match encoder {
+            ClauseEncoder::Words(words) => words,
+            ClauseEncoder::Pretrained(transformer) => {
+                let tokenizer = folder::read_tokenizer(folder, &transformer.encoder)?;
+                return Ok(Self::Tokens(tokenizer.into(), transformer.encoder.longest_sequence()));
+            }
+        };
+        let vocabulary = Vocabulary::read(&folder.join(VOCABULARY))?;
+        if vocabulary.len() != words.vocabulary_size {
+            let cause = format!("there are {} words, but {CONFIG} says {}", vocabulary.len(), words.vocabulary_size);
+            return Err(Error::file(&folder.join(VOCABULARY), cause));
+        }
+        Ok(Self::Words(vocabulary))
     }
 }
 
-type Run = Box<dyn FnMut(&Encoded) -> Result<Vec<Verdict>> + Send>;
+/// Writes the reader's files and then the config.
+pub fn save(
+    folder: &Path,
+    model: &Config,
+    reader: &Reader,
+    encoder: Option<Map<String, Value>>,
+    training: Value,
+) -> Result<()> {
+    match reader {
+        Reader::Words(vocabulary) => vocabulary.write(&folder.join(VOCABULARY))?,
+        Reader::Tokens(tokenizer, _) => tokenizer.save(folder)?,
+    }
+    let saved =
+        Saved { format_version: FORMAT_VERSION, task: Task::Conditional, model: model.clone(), encoder, training };
+    folder::write_json(&folder.join(CONFIG), &saved)
+}
 
 /// A trained model on a device.
 pub struct Predictor {
     config: Config,
-    vocabulary: Vocabulary,
-    run: Run,
+    reader: Reader,
+    runner: Runner,
 }
 
 impl Predictor {
     pub fn open(folder: &Path, device: Device) -> Result<Self> {
-        let saved: SavedConfig<Option<serde::de::IgnoredAny>> = folder::read_config(folder)?;
-        if saved.task != TASK {
-            return Err(Error::file(&folder.join(CONFIG), format!("the task is {:?}, not {TASK:?}", saved.task)));
-        }
-        let config = saved.model;
+        let Saved { model: config, .. } = folder::read_config(folder, Task::Conditional)?;
         config.validate().map_err(|cause| Error::file(&folder.join(CONFIG), cause))?;
-        let vocabulary = Vocabulary::read(&folder.join(VOCABULARY))?;
-        if vocabulary.len() != config.vocabulary_size {
-            let cause = format!("there are {} words, but {CONFIG} says {}", vocabulary.len(), config.vocabulary_size);
-            return Err(Error::file(&folder.join(VOCABULARY), cause));
-        }
-        let run = on_device!(device, backend => load(backend, &config, &folder.join(WEIGHTS))?);
-        Ok(Self { config, vocabulary, run })
+        let reader = Reader::open(folder, &config.encoder)?;
+        let runner =
+            Runner::new(device, &config.clone().into(), |layout| folder::read_weights(&folder.join(WEIGHTS), layout))?;
+        Ok(Self { config, reader, runner })
     }
 
     pub fn config(&self) -> &Config {
         &self.config
     }
 
-    pub fn predict(&mut self, documents: &[Document]) -> Result<Vec<Prediction>> {
+    /// Gives notes too, such as which clauses were too long for the encoder.
+    pub fn predict(&mut self, documents: &[Document]) -> Result<(Vec<Prediction>, Vec<String>)> {
         documents.iter().try_for_each(|document| self.config.admit(document))?;
-        let verdicts = (self.run)(&Encoded::new(documents, &self.vocabulary)?)?;
-        Ok(Prediction::for_all(documents, &verdicts))
+        let encoded = self.reader.encode(documents)?;
+        Ok((Prediction::for_all(documents, &self.runner.run(&encoded)?), encoded.notes))
     }
-}
-
-fn load<B: Backend<Real = f32> + 'static>(backend: B, config: &Config, weights: &Path) -> Result<Run> {
-    let model = Model::new(&backend, config, |layout| folder::read_weights(weights, layout))?;
-    self_check(&backend, config)?;
-    let mut inference = Inference::new(config);
-    Ok(Box::new(move |data| inference.run(&backend, &model, data)))
 }

@@ -1,106 +1,116 @@
 //! Encodes each clause alone: word vectors, dropout, a BiLSTM, attention pooling.
 
-use super::batch::DeviceBatch;
-use super::{Capacity, Config};
+use super::layers::EncoderPass;
+use super::{Config, Words};
 use crate::Result;
 use crate::backend::Backend;
 use crate::backend::ops::{Dropout, Partials, padded};
+use crate::models::Capacity;
+use crate::models::model::{Given, Learning};
 use crate::nn::{BiLstm, BiLstmGradients, BiLstmState, Embedding, Layout, Pooling, PoolingGradients, PoolingState};
 
-pub struct WordEncoder<B: Backend> {
+const INITIAL_BOUND: f64 = 0.1;
+
+#[derive(Clone)]
+pub struct WordEncoder {
     embedding: Embedding,
     frozen: bool,
     dropout: Dropout,
-    lstm: BiLstm<B>,
+    hidden: usize,
+    lstm: BiLstm,
     pooling: Pooling,
 }
 
-pub struct WordEncoderState<B: Backend> {
+struct WordPass<B: Backend> {
+    layers: WordEncoder,
     embedded: B::Operands,
     lstm: BiLstmState<B>,
-    pub pooled: PoolingState<B>,
+    pooled: PoolingState<B>,
+    gradients: Option<Gradients<B>>,
 }
 
-pub struct WordEncoderGradients<B: Backend> {
+struct Gradients<B: Backend> {
     /// Absent if the embedding is frozen.
     embedded: Option<B::Operands>,
     lstm: BiLstmGradients<B>,
-    pub pooled: PoolingGradients<B>,
+    pooled: PoolingGradients<B>,
 }
 
-impl<B: Backend> WordEncoderGradients<B> {
-    pub fn partials(&self) -> impl Iterator<Item = &Partials<B>> {
-        self.lstm.partials.iter().chain([&self.pooled.partials])
-    }
-}
-
-impl<B: Backend> WordEncoder<B> {
-    pub fn new(backend: &B, layout: &mut Layout, config: &Config) -> Result<Self> {
-        let embedding = Embedding::new(layout, "embedding", config.vocabulary_size, config.embedding_size)?;
-        if config.frozen_embedding {
+impl WordEncoder {
+    pub fn new(backend: &impl Backend, layout: &mut Layout, config: &Config, words: &Words) -> Result<Self> {
+        let table = layout.add("embedding.weight", &[words.vocabulary_size, words.embedding_size], INITIAL_BOUND)?;
+        if words.frozen_embedding {
             layout.freeze();
         }
         Ok(Self {
-            embedding,
-            frozen: config.frozen_embedding,
+            embedding: Embedding::over(table, 1),
+            frozen: words.frozen_embedding,
             dropout: Dropout::new(config.dropout),
-            lstm: BiLstm::new(backend, layout, "word_lstm", config.embedding_size, config.hidden_size)?,
+            hidden: config.hidden_size,
+            lstm: BiLstm::new(backend, layout, "word_lstm", words.embedding_size, config.hidden_size)?,
             pooling: Pooling::new(layout, "word_attention", 2 * config.hidden_size)?,
         })
     }
 
-    pub fn state(&self, backend: &B, capacity: Capacity) -> Result<WordEncoderState<B>> {
-        Ok(WordEncoderState {
-            embedded: backend.operands(capacity.words * padded(self.embedding.width))?,
+    pub fn operands_per_token(&self) -> usize {
+        // Gates, cells, states and outputs come to 18; the rest stands for what is kept for each clause.
+        2 * self.embedding.width() + 24 * self.hidden
+    }
+
+    pub fn pass<B: Backend>(&self, backend: &B, capacity: Capacity, training: bool) -> Result<Box<dyn EncoderPass<B>>> {
+        let embedded = || backend.operands(capacity.words * padded(self.embedding.width()));
+        let gradients = || {
+            Result::<_>::Ok(Gradients {
+                embedded: (!self.frozen).then(embedded).transpose()?,
+                lstm: self.lstm.gradients(backend, capacity.words)?,
+                pooled: self.pooling.gradients(backend, capacity.clauses)?,
+            })
+        };
+        Ok(Box::new(WordPass {
+            layers: Self { dropout: if training { self.dropout } else { Dropout::NONE }, ..self.clone() },
+            embedded: embedded()?,
             lstm: self.lstm.state(backend, capacity.words)?,
             pooled: self.pooling.state(backend, capacity.clauses)?,
-        })
+            gradients: training.then(gradients).transpose()?,
+        }))
+    }
+}
+
+impl<B: Backend> EncoderPass<B> for WordPass<B> {
+    fn forward(
+        &mut self,
+        &Given { backend, parameters, batch }: &Given<B>,
+    ) -> Result<(&B::Values, Option<&mut B::Values>)> {
+        let WordEncoder { embedding, dropout, lstm, pooling, .. } = &self.layers;
+        embedding.forward(backend, &parameters.values, batch.words(), (*dropout, batch.step()), &mut self.embedded)?;
+        let own = self.gradients.as_mut().map(|own| &mut own.lstm);
+        lstm.forward(backend, parameters, batch.clauses_of_words(), &self.embedded, &mut self.lstm, own)?;
+        pooling.forward(backend, &parameters.values, batch.clauses(), &self.lstm.output, &mut self.pooled)?;
+        Ok((&self.pooled.output, self.gradients.as_mut().map(|own| &mut own.pooled.output)))
     }
 
-    pub fn gradients(&self, backend: &B, capacity: Capacity) -> Result<WordEncoderGradients<B>> {
-        Ok(WordEncoderGradients {
-            embedded: (!self.frozen)
-                .then(|| backend.operands(capacity.words * padded(self.embedding.width)))
-                .transpose()?,
-            lstm: self.lstm.gradients(backend, capacity.words)?,
-            pooled: self.pooling.gradients(backend, capacity.clauses)?,
-        })
-    }
-
-    pub fn pack(&mut self, backend: &B, parameters: &B::Values) -> Result<()> {
-        self.lstm.pack(backend, parameters)
-    }
-
-    /// Dropout is on when there are `gradients` to come.
-    pub fn forward(
-        &self,
-        backend: &B,
-        parameters: &B::Values,
-        batch: &DeviceBatch<B>,
-        state: &mut WordEncoderState<B>,
-        gradients: Option<&mut WordEncoderGradients<B>>,
-    ) -> Result<()> {
-        let (words, dropout) = (batch.word_sequences(), if gradients.is_some() { self.dropout } else { Dropout::NONE });
-        self.embedding.forward(backend, parameters, words.rows, (dropout, batch.step()), &mut state.embedded)?;
-        self.lstm.forward(backend, &words, &state.embedded, &mut state.lstm, gradients.map(|own| &mut own.lstm))?;
-        self.pooling.forward(backend, parameters, batch.clauses(), &state.lstm.output, &mut state.pooled)
-    }
-
-    /// Writes the embedding's gradient to `gradients`, and leaves the others as partial sums in `own`.
-    pub fn backward(
-        &self,
-        backend: &B,
-        parameters: &B::Values,
-        batch: &DeviceBatch<B>,
-        state: &mut WordEncoderState<B>,
-        own: &mut WordEncoderGradients<B>,
-        gradients: &mut B::Values,
-    ) -> Result<()> {
-        let hidden = (&state.lstm.output, &mut own.lstm.output);
-        self.pooling.backward(backend, parameters, batch.clauses(), hidden, &state.pooled, &mut own.pooled)?;
-        let words = batch.word_sequences();
-        self.lstm.backward(backend, &words, &state.embedded, &mut state.lstm, &mut own.lstm, own.embedded.as_mut())?;
-        let Some(embedded) = &own.embedded else { return Ok(()) };
-        self.embedding.backward(backend, batch.occurrences(), (self.dropout, batch.step()), embedded, gradients)
+    fn backward(
+        &mut self,
+        &Given { backend, parameters, batch }: &Given<B>,
+        learning: &mut Learning<B>,
+    ) -> Result<Vec<&Partials<B>>> {
+        let (WordEncoder { embedding, dropout, lstm, pooling, .. }, Some(own)) = (&self.layers, &mut self.gradients)
+        else {
+            return Ok(Vec::new());
+        };
+        let hidden = (&self.lstm.output, &mut own.lstm.output);
+        pooling.backward(backend, &parameters.values, batch.clauses(), hidden, &self.pooled, &mut own.pooled)?;
+        let input = (&self.embedded, own.embedded.as_mut());
+        lstm.backward(backend, parameters, batch.clauses_of_words(), input, &mut self.lstm, &mut own.lstm)?;
+        if let Some(embedded) = &own.embedded {
+            embedding.backward(
+                backend,
+                &batch.occurrences(),
+                (*dropout, batch.step()),
+                embedded,
+                learning.gradients,
+            )?;
+        }
+        Ok(own.lstm.partials.iter().chain([&own.pooled.partials]).collect())
     }
 }

@@ -10,7 +10,8 @@ use serde::Serialize;
 
 use self::counts::{Confusion, auc, ratio};
 use crate::data::Document;
-use crate::models::conditional::{Prediction, Verdict};
+use crate::models::Verdict;
+use crate::models::conditional::Prediction;
 
 /// Precision, recall and F1 are those of class 1 (causal), and 0 where they would divide by 0.
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -1,6 +1,7 @@
 use wherefore::Result;
 use wherefore::backend::Backend;
-use wherefore::nn::{BiLstm, Layout, Sequences, longest_first};
+use wherefore::backend::ops::Sequences;
+use wherefore::nn::{BiLstm, Layout, longest_first};
 
 use super::{mixed_lengths, spans};
 use crate::rig::{Case, Extent, Rig, SPARE, check_cuda, check_finite_differences};
@@ -15,8 +16,8 @@ struct Recurrence {
 impl Case for Recurrence {
     fn run<B: Backend>(&self, rig: &mut Rig<B>) -> Result<()> {
         let (backend, (spans, rows), mut layout) = (rig.backend, spans(&self.lengths), Layout::default());
-        let mut layer = BiLstm::new(backend, &mut layout, "lstm", self.inputs, self.hidden)?;
-        layer.pack(backend, &rig.parameters(&layout, |tensor| 2.0 * tensor.bound)?)?;
+        let layer = BiLstm::new(backend, &mut layout, "lstm", self.inputs, self.hidden)?;
+        let parameters = rig.parameters(&layout, |tensor| 2.0 * tensor.bound)?;
         let (from, to) = (Extent::padded(rows, self.inputs), Extent::dense(rows, 2 * self.hidden));
         let (input, cotangent) = (rig.input("input", from.len(), 1.0), rig.cotangent("output", to.len()));
         let (input, row_list, spans) =
@@ -26,14 +27,14 @@ impl Case for Recurrence {
 
         for (name, own) in [("output without history", None), ("output", Some(&mut own))] {
             state.output = rig.operands(&[], to)?;
-            layer.forward(backend, &sequences, &input, &mut state, own)?;
+            layer.forward(backend, &parameters, sequences, &input, &mut state, own)?;
             rig.output(name, &state.output, to)?;
         }
         own.output = rig.operands(&cotangent, to)?;
         let mut gradient = rig.operands(&[], from)?;
-        layer.backward(backend, &sequences, &input, &mut state, &mut own, Some(&mut gradient))?;
+        layer.backward(backend, &parameters, sequences, (&input, Some(&mut gradient)), &mut state, &mut own)?;
         rig.gradient("input", &gradient, from)?;
-        rig.parameter_gradients(&layout, &own.partials.each_ref(), backend.zeros(layout.size())?)
+        rig.parameter_gradients(&layout, &Vec::from_iter(&own.partials), backend.zeros(layout.size())?)
     }
 }
 

@@ -18,23 +18,23 @@ struct Lookup {
 impl Case for Lookup {
     fn run<B: Backend>(&self, rig: &mut Rig<B>) -> Result<()> {
         let (backend, extent, mut layout) = (rig.backend, Extent::padded(self.words, self.width), Layout::default());
-        let layer = Embedding::new(&mut layout, "embedding", self.vocabulary, self.width)?;
+        let layer = Embedding::over(layout.add("table", &[self.vocabulary, self.width], 1.0)?, 1);
         let parameters = rig.parameters(&layout, |_| 1.0)?;
         // Cubed, so that some words are frequent and some rare.
         let ids: Vec<u32> =
             (0..self.words).map(|_| (rig.random.random::<f32>().powi(3) * self.vocabulary as f32) as u32).collect();
-        let (distinct, positions) = WordSorter::new(self.vocabulary).sort(&ids);
+        let (distinct, positions) = WordSorter::new(self.vocabulary).sort::<1>(&ids);
         let step = Step { dropout_key: rig.random.random(), ..Step::default() };
         let (ids, distinct, positions, step) =
             (rig.list(&ids)?, rig.list(&distinct)?, rig.list(&positions)?, rig.list(&[step])?);
         let dropout = (Dropout::new(0.2), step.get());
 
         let mut output = rig.operands(&[], extent)?;
-        layer.forward(backend, &parameters, ids.get(), dropout, &mut output)?;
+        layer.forward(backend, &parameters.values, ids.get(), dropout, &mut output)?;
         rig.output("output", &output, extent)?;
         let (cotangent, mut gradients) = (rig.cotangent("output", extent.len()), backend.zeros(layout.size())?);
         let occurrences = Occurrences { words: distinct.get(), positions: positions.get() };
-        layer.backward(backend, occurrences, dropout, &rig.operands(&cotangent, extent)?, &mut gradients)?;
+        layer.backward(backend, &occurrences, dropout, &rig.operands(&cotangent, extent)?, &mut gradients)?;
         rig.parameter_gradients(&layout, &[], gradients)
     }
 }

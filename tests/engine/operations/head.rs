@@ -1,9 +1,9 @@
 use rand::RngExt;
 use wherefore::Result;
-use wherefore::backend::ops::{Context, HeadShape};
+use wherefore::backend::ops::{Context, HeadShape, Sequences};
 use wherefore::backend::records::{Sample, Step};
 use wherefore::backend::{Backend, Precision};
-use wherefore::nn::{Head, HeadInput, HeadLabels, Layout, Sequences, longest_first};
+use wherefore::nn::{Head, HeadInput, HeadLabels, Layout, longest_first};
 
 use super::spans;
 use crate::rig::{Case, Extent, Rig, SPARE, check_cuda, check_finite_differences, run};
@@ -23,9 +23,9 @@ struct Classify {
 impl Case for Classify {
     fn run<B: Backend>(&self, rig: &mut Rig<B>) -> Result<()> {
         let (backend, mut layout) = (rig.backend, Layout::default());
-        let mut layer = Head::new(backend, &mut layout, self.shape)?;
+        let layer = Head::new(backend, &mut layout, self.shape)?;
         let parameters = rig.parameters(&layout, |tensor| 3.0 * tensor.bound)?;
-        layer.pack(backend, &parameters)?;
+        let mut losses = backend.zeros(B::PARTS)?;
         let (spans, rows) =
             spans(&self.samples.iter().map(|(causes, context)| causes + 1 + context).collect::<Vec<_>>());
         // Mostly one label, so that the biases' gradients are not what is left when large terms cancel.
@@ -53,6 +53,7 @@ impl Case for Classify {
             with_context_loss,
             gradients: &mut own,
             clause_gradients: &mut gradient,
+            losses: &mut losses,
         };
         for (mode, labels) in [("inference", None), ("training", Some(labels))] {
             let (mask, probabilities) = (Extent::dense(rows, 1), Extent::dense(count, 2));
@@ -66,7 +67,7 @@ impl Case for Classify {
             rig.output(&format!("mask in {mode}"), &state.mask, mask)?;
             rig.output(&format!("probabilities in {mode}"), &state.probabilities, probabilities)?;
         }
-        rig.loss(own.loss()?);
+        rig.loss(&losses)?;
         rig.gradient("clauses", &gradient, extent)?;
         rig.parameter_gradients(&layout, &own.partials().collect::<Vec<_>>(), backend.zeros(layout.size())?)
     }

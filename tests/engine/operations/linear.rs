@@ -1,7 +1,7 @@
 use wherefore::Result;
 use wherefore::backend::ops::{Activation, Then};
 use wherefore::backend::{Backend, Buffer, Cpu, Precision};
-use wherefore::nn::{Layout, Linear, Parameters};
+use wherefore::nn::{Layout, Linear};
 
 use crate::rig::{Case, Extent, Rig, SPARE, check_cuda, check_finite_differences, run};
 use crate::widen;
@@ -25,14 +25,10 @@ fn report<B: Backend>(rig: &mut Rig<B>, name: &str, buffer: &B::Operands, extent
 impl Case for FeedForward {
     fn run<B: Backend>(&self, rig: &mut Rig<B>) -> Result<()> {
         let (backend, &Self { rows, width, inner, activation }, mut layout) = (rig.backend, self, Layout::default());
-        let mut linear = |name, outputs, inputs| {
-            let [weight, bias] = layout.add_linear(name, outputs, inputs)?;
-            Result::<_>::Ok(Linear { weight: weight.start, bias: bias.start, outputs, inputs })
-        };
+        let mut linear = |name, outputs, inputs: usize| Linear::new(&mut layout, &[name], outputs, inputs, 0.0);
         let (up, down) = (linear("up", inner, width)?, linear("down", width, inner)?);
-        let (all, values) = (Extent::dense(layout.size(), 1), rig.parameters(&layout, |tensor| 4.0 * tensor.bound)?);
-        let rounded = rig.operands(&widen(&values.read(0..all.rows)?), all)?;
-        let parameters = Parameters { values, rounded: (backend.precision() == Precision::Bf16).then_some(rounded) };
+        let fan_in = |name: &str| if name.starts_with("up") { width } else { inner };
+        let parameters = rig.parameters(&layout, |tensor| 4.0 / (fan_in(&tensor.name) as f64).sqrt())?;
         let (narrow, wide) = (Extent::dense(rows, width), Extent::dense(rows, inner));
         let (input, cotangent) = (rig.input("input", narrow.len(), 1.0), rig.cotangent("output", narrow.len()));
         // The residual is the caller's to add on the way forward, so it is an output of its own, with the same gradient.
@@ -59,6 +55,7 @@ impl Case for FeedForward {
         report(rig, "gradient of input", &gradient, narrow)?;
 
         // One weight's gradient replaces NaN. The other gradients are added to numbers that are then taken away.
+        let all = Extent::dense(layout.size(), 1);
         let before = rig.numbers(all.rows, 1.0);
         let mut poisoned = before.clone();
         poisoned[down.weight..down.bias].fill(f64::NAN);

@@ -1,12 +1,15 @@
 //! Each operation alone, on awkward sizes: nothing, one, and a tile more or less one.
 
-mod adam;
 mod bilstm;
+mod classifier;
 mod embedding;
 mod head;
 mod linear;
 mod matmul;
+mod norm;
+mod optimizer;
 mod pooling;
+mod rows;
 mod self_attention;
 
 use wherefore::backend::records::Span;

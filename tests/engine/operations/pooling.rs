@@ -22,9 +22,9 @@ impl Case for Pool {
         let (input, spans, mut gradient) = (rig.operands(&input, from)?, rig.list(&spans)?, rig.operands(&[], from)?);
         (state.output, own.output) = (rig.values(&[], to)?, rig.values(&cotangent, to)?);
 
-        layer.forward(backend, &parameters, spans.get(), &input, &mut state)?;
+        layer.forward(backend, &parameters.values, spans.get(), &input, &mut state)?;
         rig.output("output", &state.output, to)?;
-        layer.backward(backend, &parameters, spans.get(), (&input, &mut gradient), &state, &mut own)?;
+        layer.backward(backend, &parameters.values, spans.get(), (&input, &mut gradient), &state, &mut own)?;
         rig.gradient("input", &gradient, from)?;
         rig.parameter_gradients(&layout, &[&own.partials], backend.zeros(layout.size())?)
     }

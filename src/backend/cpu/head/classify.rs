@@ -5,7 +5,7 @@
 use super::Clauses;
 use crate::backend::Real;
 use crate::backend::cpu::Cpu;
-use crate::backend::cpu::math::{add_scaled, dot, log_sigmoid, sigmoid};
+use crate::backend::cpu::math::{add_scaled, cross_entropy, dot, log_sigmoid, sigmoid};
 use crate::backend::ops::{HeadShape, HeadTraining};
 use crate::backend::records::Sample;
 
@@ -76,11 +76,6 @@ pub(super) struct Loss<F> {
     pub value: F,
     pub gradient: F,
     pub pair_gradient: F,
-}
-
-/// The cross-entropy of a logit, and its derivative.
-fn cross_entropy<F: Real>(logit: F, label: bool) -> (F, F) {
-    if label { (-log_sigmoid(logit), -sigmoid(-logit)) } else { (-log_sigmoid(-logit), sigmoid(logit)) }
 }
 
 impl<F: Real> Objective<F> {

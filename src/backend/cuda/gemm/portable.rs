@@ -1,6 +1,7 @@
 //! Launches `kernels/gemm.cu`, which runs on every GPU and in both precisions.
 
 use super::{GemmArguments, Orientation};
+use crate::backend::Backend;
 use crate::backend::cuda::Cuda;
 use crate::backend::cuda::kernel::Module;
 use crate::backend::cuda::launch::Launch;

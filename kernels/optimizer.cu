@@ -1,0 +1,100 @@
+// Adam, AdamW and LAMB over all tensors at once. They are bound by memory: a block takes one chunk of one tensor, and a
+// thread moves 16 bytes of each array at a time.
+//
+// A norm is summed in two steps, so that it needs no atomics: one launch writes a sum for each block, and every block
+// of the next adds those up in the same order.
+#include "common.cuh"
+
+constexpr int WARPS = THREADS / WARP;
+enum Rule { ADAM, ADAMW, LAMB };
+
+template <class Visit>
+DEVICE void for_each_four(const Chunk& chunk, Visit visit) {
+    for (unsigned offset = 4 * threadIdx.x; offset < chunk.len; offset += 4 * THREADS) visit(chunk.start + offset);
+}
+
+DEVICE void write_parameters(const OptimizerArguments& args, unsigned first, const float (&parameters)[4]) {
+    store(args.parameters + first, parameters);
+    if (args.rounded) store(args.rounded + first, parameters);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) gradient_norm(const OptimizerArguments args) {
+    float sum[1] = {};
+    for (unsigned index = blockIdx.x; index < args.chunk_count; index += gridDim.x) {
+        constexpr int ROUNDS = CHUNK_LEN / (4 * THREADS);
+        Chunk chunk = args.chunks[index];
+        Packed<float, 4> gradients[ROUNDS] = {};
+        UNROLL for (int round = 0; round < ROUNDS; ++round) {
+            unsigned offset = 4 * (round * THREADS + threadIdx.x);
+            if (offset < chunk.len) gradients[round] = load<4>(args.gradients + chunk.start + offset);
+        }
+        UNROLL for (int i = 0; i < 4 * ROUNDS; ++i) sum[0] += gradients[i / 4][i % 4] * gradients[i / 4][i % 4];
+    }
+    block_sum<WARPS>(sum);
+    if (threadIdx.x == 0) args.norms[blockIdx.x] = sum[0];
+}
+
+// Adam's direction, before any decay.
+DEVICE float direction(const OptimizerArguments& args, const Step& step, float mean, float variance) {
+    return mean / fmaf(sqrtf(variance), step.second_correction, args.epsilon);
+}
+
+// Updates the moments and, except for LAMB, the parameters.
+extern "C" __global__ void __launch_bounds__(THREADS) optimize(const OptimizerArguments args) {
+    Chunk chunk = args.chunks[blockIdx.x];
+    Step step = (*args.step)[0];
+    float scale = 1, decay = chunk.decayed ? args.decay : 0;
+    if (args.norm_parts) {
+        float sum[1] = {};
+        for (unsigned part = threadIdx.x; part < args.norm_parts; part += THREADS) sum[0] += args.norms[part];
+        block_sum<WARPS>(sum);
+        scale = args.clip / fmaxf(args.clip, sqrtf(sum[0]));
+    }
+    float squares[2] = {};
+    for_each_four(chunk, [&](unsigned first) {
+        auto old = load<4>(args.parameters + first), gradients = load<4>(args.gradients + first);
+        auto old_means = load<4>(args.means + (first - args.first)), old_variances = load<4>(args.variances + (first - args.first));
+        float parameters[4], means[4], variances[4];
+        UNROLL for (int i = 0; i < 4; ++i) {
+            float gradient = RULE == ADAM ? fmaf(decay, old[i], scale * gradients[i]) : scale * gradients[i];
+            means[i] = fmaf(args.mean_rate, gradient - old_means[i], old_means[i]);
+            variances[i] = fmaf(args.variance_rate, gradient * gradient - old_variances[i], old_variances[i]);
+            float update = direction(args, step, means[i], variances[i]);
+            parameters[i] = old[i] - (step.step_size * update + (RULE == ADAMW ? step.learning_rate * decay * old[i] : 0));
+            update = fmaf(decay, old[i], update);
+            squares[0] += old[i] * old[i], squares[1] += update * update;
+        }
+        store(args.means + (first - args.first), means);
+        store(args.variances + (first - args.first), variances);
+        if (RULE != LAMB) write_parameters(args, first, parameters);
+        // Most of an embedding's gradient is zero already.
+        if (chunk.cleared && (gradients.words[0] | gradients.words[1] | gradients.words[2] | gradients.words[3]))
+            store(args.gradients + first, Packed<float, 4>{});
+    });
+    if (RULE != LAMB) return;
+    block_sum<WARPS>(squares);
+    if (threadIdx.x == 0) store(args.norms + NORM_PARTS + 2 * blockIdx.x, squares);
+}
+
+// Scales each decayed tensor's update to the length of the tensor. Working the update out again from the moments moves
+// no more memory than storing it would.
+extern "C" __global__ void __launch_bounds__(THREADS) lamb_update(const OptimizerArguments args) {
+    Chunk chunk = args.chunks[blockIdx.x];
+    Step step = (*args.step)[0];
+    float squares[2] = {};
+    for (unsigned index = threadIdx.x; index < chunk.siblings.len; index += THREADS) {
+        auto pair = load<2>(args.norms + NORM_PARTS + 2 * (chunk.siblings.start + index));
+        squares[0] += pair[0], squares[1] += pair[1];
+    }
+    block_sum<WARPS>(squares);
+    float trust = chunk.decayed && squares[0] > 0 && squares[1] > 0 ? sqrtf(squares[0]) / sqrtf(squares[1]) : 1;
+    float decay = chunk.decayed ? args.decay : 0;
+    for_each_four(chunk, [&](unsigned first) {
+        auto old = load<4>(args.parameters + first);
+        auto means = load<4>(args.means + (first - args.first)), variances = load<4>(args.variances + (first - args.first));
+        float parameters[4];
+        UNROLL for (int i = 0; i < 4; ++i)
+            parameters[i] = old[i] - step.step_size * trust * fmaf(decay, old[i], direction(args, step, means[i], variances[i]));
+        write_parameters(args, first, parameters);
+    });
+}

@@ -1,0 +1,43 @@
+//! One step of an optimizer over all of a model's tensors.
+
+use serde::{Deserialize, Serialize};
+
+use super::records::Step;
+use super::{Backend, List};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+pub enum Rule {
+    /// Adam, with the decay added to the gradient
+    Adam,
+    /// Adam, with the decay apart from the gradient
+    Adamw,
+    /// LAMB, as ALBERT was pretrained with
+    Lamb,
+}
+
+/// The sums that the gradients' norm is split into.
+pub const NORM_PARTS: usize = 512;
+
+pub struct Optimize<'a, B: Backend> {
+    pub step: List<'a, B, Step>,
+    pub rule: Rule,
+    pub betas: [f64; 2],
+    pub epsilon: f64,
+    pub decay: f64,
+    /// Gradients whose norm, all together, is above this are scaled down to it.
+    pub clip: Option<f64>,
+    /// [`Chunk`](super::records::Chunk)s, in order, which cover the trainable tensors.
+    pub chunks: &'a B::Indices,
+    pub chunk_count: usize,
+    pub parameters: &'a mut B::Values,
+    pub rounded: Option<&'a mut B::Operands>,
+    pub gradients: &'a mut B::Values,
+    /// The parameter that the moments start at.
+    pub first: usize,
+    pub means: &'a mut B::Values,
+    pub variances: &'a mut B::Values,
+    /// Working room: [`NORM_PARTS`] numbers, and two for each chunk.
+    pub norms: &'a mut B::Values,
+}

@@ -1,0 +1,89 @@
+//! `wherefore eval`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use serde::Serialize;
+use serde_json::{Value, json};
+use wherefore::backend::{Device, DeviceOptions};
+use wherefore::data::{self, crest};
+use wherefore::models::folder::{Task, read_task};
+use wherefore::models::{conditional, direction};
+use wherefore::train::conditional::VARIANTS;
+use wherefore::train::metrics::{Scores, baselines, relations, score};
+use wherefore::{Error, Result};
+
+use super::{load, note, open_device, print_json};
+
+#[derive(Args)]
+pub struct Eval {
+    /// The folder that `train` wrote
+    dir: PathBuf,
+    /// Labelled samples, documents to make samples from, or labelled relations
+    file: PathBuf,
+    /// Samples of each kind to make from each document without a label
+    #[arg(short = 'n', long, value_name = "N", default_value_t = VARIANTS)]
+    variants: usize,
+    /// Fixes those samples
+    #[arg(long, value_name = "S", default_value_t)]
+    seed: u64,
+    #[command(flatten)]
+    device: DeviceOptions,
+}
+
+#[derive(Serialize)]
+struct Evaluation {
+    #[serde(flatten)]
+    scores: Scores,
+    samples: usize,
+    baselines: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    errors: Option<relations::Errors>,
+}
+
+impl Eval {
+    pub fn run(self) -> Result<()> {
+        let (task, device) = (read_task(&self.dir)?, open_device(self.device)?);
+        print_json(&if task == Task::Direction { self.relations(device) } else { self.documents(device) }?)
+    }
+
+    fn documents(&self, device: Device) -> Result<Evaluation> {
+        let (mut predictor, documents) = (conditional::Predictor::open(&self.dir, device)?, load(&self.file)?);
+        let data::Sampled { samples, mut notes } = data::sample(&documents, self.variants, self.seed)?;
+        let unlabelled = documents.iter().filter(|document| document.label.is_none()).count();
+        if unlabelled > 0 {
+            notes.push(format!(
+                "{unlabelled} documents have no `label`, so samples were made from them, as in training"
+            ));
+        }
+        let (predictions, more_notes) = predictor.predict(&samples)?;
+        note(&[notes, more_notes].concat());
+        Ok(Evaluation {
+            scores: score(&samples, &predictions),
+            samples: samples.len(),
+            baselines: json!(baselines(None, &samples)),
+            errors: None,
+        })
+    }
+
+    fn relations(&self, device: Device) -> Result<Evaluation> {
+        let (mut predictor, mut rows) = (direction::Predictor::open(&self.dir, device)?, crest::load(&self.file)?);
+        let (target, all) = (predictor.target(), rows.len());
+        let needed = if target == crest::Target::Direction { "`label` 1 and a `direction`" } else { "a `label`" };
+        rows.retain(|row| row.class(target).is_some());
+        if rows.is_empty() {
+            return Err(Error::File { path: self.file.clone(), cause: format!("no row has {needed}") });
+        }
+        let (probabilities, mut notes) = predictor.probabilities(&rows)?;
+        if rows.len() < all {
+            notes.push(format!("{} of {all} rows are left out, since scoring needs {needed}", all - rows.len()));
+        }
+        note(&notes);
+        Ok(Evaluation {
+            scores: relations::score(&rows, target, &probabilities),
+            samples: rows.len(),
+            baselines: json!(relations::baselines(&rows, target)),
+            errors: Some(relations::errors(&rows, target, &probabilities)),
+        })
+    }
+}

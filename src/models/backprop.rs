@@ -1,0 +1,91 @@
+//! The loss and the gradients of a batch.
+
+use super::conditional::Objective;
+use super::device_batch::DeviceBatch;
+use super::model::{Given, Learning, Pass};
+use super::{Architecture, Batch, Capacity, Model};
+use crate::Result;
+use crate::backend::records::Step;
+use crate::backend::{Backend, Buffer, List, Real};
+use crate::nn::Parameters;
+
+/// All the buffers of training on batches whose parts are up to one size.
+pub struct Backprop<B: Backend> {
+    /// For a part that is or is not the first, and is or is not the last.
+    recordings: [[Option<B::Recording>; 2]; 2],
+    objective: Objective,
+    batch: DeviceBatch<B>,
+    pass: Box<dyn Pass<B>>,
+    gradients: B::Values,
+    losses: B::Values,
+}
+
+impl<B: Backend> Backprop<B> {
+    /// A direction model's loss is the plain cross-entropy, whatever the `objective`.
+    pub fn new(backend: &B, model: &Model<B>, mut objective: Objective, capacity: Capacity) -> Result<Self> {
+        if let Architecture::Direction(_) = model.architecture() {
+            objective.label_weight = 1.0;
+        }
+        Ok(Self {
+            recordings: Default::default(),
+            objective,
+            batch: DeviceBatch::new(backend, model.architecture(), capacity, true)?,
+            pass: model.network.pass(backend, capacity, true)?,
+            gradients: backend.zeros(model.layout().size())?,
+            losses: backend.zeros(B::PARTS)?,
+        })
+    }
+
+    /// Issues the forward and backward passes over a training batch, and then `optimize`, which must be the same every
+    /// time and leave zero the gradients that are added to. Each part is one upload and one replay.
+    pub fn run(
+        &mut self,
+        backend: &B,
+        parameters: &mut Parameters<B>,
+        batch: &Batch,
+        step: Step,
+        mut optimize: impl FnMut(List<B, Step>, &mut Parameters<B>, &mut B::Values) -> Result<()>,
+    ) -> Result<()> {
+        // These make each loss a mean over the whole batch.
+        let with_conditions =
+            batch.parts.iter().flat_map(|part| &part.samples).filter(|sample| sample.has_conditions != 0);
+        let mask_weight =
+            (self.objective.mask_weight / Objective::MASK_DIVISOR / with_conditions.count().max(1) as f64) as f32;
+        let mut step =
+            Step { label_weight: (self.objective.label_weight / batch.samples() as f64) as f32, mask_weight, ..step };
+        for (index, part) in batch.parts.iter().enumerate() {
+            let (accumulate, last) = (index > 0, index + 1 == batch.parts.len());
+            self.batch.upload(part, step)?;
+            backend.replay(&mut self.recordings[usize::from(accumulate)][usize::from(last)], || {
+                let learning = Learning {
+                    objective: self.objective,
+                    gradients: &mut self.gradients,
+                    accumulate,
+                    losses: &mut self.losses,
+                };
+                self.pass.run(&Given { backend, parameters, batch: &self.batch }, Some(learning))?;
+                if last { optimize(self.batch.step(), parameters, &mut self.gradients) } else { Ok(()) }
+            })?;
+            let [tokens, sequences] = step.rows_before;
+            step.rows_before =
+                [tokens.wrapping_add(part.words.len() as u32), sequences.wrapping_add(part.sequences.len() as u32)];
+        }
+        Ok(())
+    }
+
+    /// The sum of the losses of the batches since it was last cleared. It waits for the device.
+    pub fn loss(&self) -> Result<f64> {
+        Ok(self.losses.read(0..B::PARTS)?.into_iter().map(Real::widen).sum())
+    }
+
+    pub fn clear_loss(&mut self) -> Result<()> {
+        self.losses.write(&vec![B::Real::default(); B::PARTS])
+    }
+
+    /// The loss and the gradients of one batch, with the dropout of a fixed key.
+    pub fn once(backend: &B, model: &mut Model<B>, objective: Objective, batch: &Batch) -> Result<(f64, Vec<B::Real>)> {
+        let mut backprop = Self::new(backend, model, objective, batch.capacity())?;
+        backprop.run(backend, &mut model.parameters, batch, Step::default(), |_, _, _| Ok(()))?;
+        Ok((backprop.loss()?, backprop.gradients.read(0..model.layout().size())?))
+    }
+}

@@ -1,0 +1,213 @@
+//! A batch as the layers take it: flat ids and spans, so that padding never exists.
+
+use rustc_hash::FxHashMap;
+
+use super::Architecture;
+use crate::backend::ops::{Tile, attention_tiles};
+use crate::backend::records::{Sample, Span, Word};
+use crate::data::{Encoded, EncodedSample};
+use crate::nn::{EncoderConfig, LOOKUPS, WordSorter, longest_first};
+use crate::{Error, Result};
+
+/// Keeps every index that a kernel computes inside 32 bits.
+const MOST_WORDS: usize = 1 << 22;
+
+/// The size of a part of a batch, or the most that buffers have room for.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Capacity {
+    pub samples: usize,
+    pub clauses: usize,
+    /// Or tokens.
+    pub words: usize,
+}
+
+impl Capacity {
+    fn of(data: &Encoded, indexes: &[usize]) -> Self {
+        let samples = || indexes.iter().map(|&index| &data.samples[index]);
+        let clauses = samples().map(|sample| sample.clauses.len()).sum();
+        Self { samples: indexes.len(), clauses, words: samples().map(|sample| sample.words).sum() }
+    }
+
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            samples: self.samples.max(other.samples),
+            clauses: self.clauses.max(other.clauses),
+            words: self.words.max(other.words),
+        }
+    }
+}
+
+/// As much of a batch as is on the device at once. Only a [`Batcher`] makes one, so no index in it is out of range for
+/// a kernel. What a model does not use is empty.
+#[derive(Clone, Debug, Default)]
+pub struct Part {
+    pub(super) words: Vec<u32>,
+    /// The distinct clauses: in order for a transformer, and longest first for a BiLSTM.
+    pub(super) sequences: Vec<Span>,
+    /// For each clause of each sample, its words.
+    pub(super) clauses: Vec<Span>,
+    /// For each clause of each sample, which of the sequences, in order, it is.
+    pub(super) clause_sequences: Vec<u32>,
+    /// For each clause of each sample, 1 if it is a condition.
+    pub(super) conditions: Vec<u32>,
+    pub(super) samples: Vec<Sample>,
+    pub(super) samples_by_length: Vec<Span>,
+    pub(super) distinct_words: Vec<Word>,
+    pub(super) positions: Vec<u32>,
+    pub(super) lookups: Vec<u32>,
+    pub(super) first_tokens: Vec<u32>,
+    pub(super) tiles: Vec<Tile>,
+}
+
+impl Part {
+    pub fn size(&self) -> Capacity {
+        Capacity { samples: self.samples.len(), clauses: self.clauses.len(), words: self.words.len() }
+    }
+}
+
+/// The samples of one training step. Their gradients add up to the same, however they are split into parts.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub parts: Vec<Part>,
+}
+
+impl Batch {
+    pub fn samples(&self) -> usize {
+        self.parts.iter().map(|part| part.samples.len()).sum()
+    }
+
+    /// Room for any of its parts.
+    pub fn capacity(&self) -> Capacity {
+        self.parts.iter().map(Part::size).fold(Capacity::default(), Capacity::max)
+    }
+}
+
+/// Makes batches for one model.
+pub struct Batcher {
+    architecture: Architecture,
+    /// The most words in a part, unless one sample alone has more.
+    limit: usize,
+    sorter: Option<WordSorter>,
+}
+
+impl Batcher {
+    pub fn new(architecture: &Architecture, limit: usize) -> Self {
+        let sorter = architecture.trained_embedding_rows().map(WordSorter::new);
+        Self { architecture: architecture.clone(), limit: limit.clamp(1, MOST_WORDS), sorter }
+    }
+
+    /// Cuts samples, in order, into parts of about equal size within the limit.
+    pub fn split<'a>(&self, data: &Encoded, mut indexes: &'a [usize]) -> Vec<&'a [usize]> {
+        let (mut parts, mut left) = (Vec::new(), Capacity::of(data, indexes).words);
+        while !indexes.is_empty() {
+            let (share, mut words) = (left.div_ceil(left.div_ceil(self.limit).max(1)), 0);
+            let fits = |&&index: &&usize| {
+                let taken = words == 0 || (words < share && words + data.samples[index].words <= self.limit);
+                words += if taken { data.samples[index].words } else { 0 };
+                taken
+            };
+            let part;
+            (part, indexes) = indexes.split_at(indexes.iter().take_while(fits).count());
+            parts.push(part);
+            left -= words;
+        }
+        parts
+    }
+
+    /// Room for any part of a training batch of these samples.
+    pub fn capacity(&self, data: &Encoded, indexes: &[usize]) -> Capacity {
+        self.split(data, indexes)
+            .into_iter()
+            .map(|part| Capacity::of(data, part))
+            .fold(Capacity::default(), Capacity::max)
+    }
+
+    /// Each clause is encoded wherever it occurs, with dropout of its own.
+    pub fn for_training(&mut self, data: &Encoded, indexes: &[usize]) -> Result<Batch> {
+        let parts = self.split(data, indexes).into_iter().map(|indexes| {
+            let mut part = self.gather(data, indexes, None)?;
+            if let Some(sorter) = &mut self.sorter {
+                (part.distinct_words, part.positions) = match part.lookups.is_empty() {
+                    true => sorter.sort::<1>(&part.words),
+                    false => sorter.sort::<LOOKUPS>(&part.lookups),
+                };
+            }
+            Ok(part)
+        });
+        Ok(Batch { parts: parts.collect::<Result<_>>()? })
+    }
+
+    /// Each distinct clause is encoded once.
+    pub fn for_inference(&self, data: &Encoded, indexes: &[usize]) -> Result<Part> {
+        self.gather(data, indexes, Some(FxHashMap::default()))
+    }
+
+    fn gather(&self, data: &Encoded, indexes: &[usize], mut seen: Option<FxHashMap<u32, u32>>) -> Result<Part> {
+        let size = Capacity::of(data, indexes);
+        if size.words > MOST_WORDS {
+            return Err(Error::Data(format!("a sample has {} words, and the limit is {MOST_WORDS}", size.words)));
+        }
+        let mut part =
+            Part { words: Vec::with_capacity(size.words), conditions: vec![0; size.clauses], ..Part::default() };
+        for sample in indexes.iter().map(|&index| &data.samples[index]) {
+            self.check_slots(sample)?;
+            let first = part.clauses.len();
+            for &clause in &sample.clauses {
+                let next = part.sequences.len() as u32;
+                let sequence = seen.as_mut().map_or(next, |seen| *seen.entry(clause).or_insert(next));
+                if sequence == next {
+                    let words = data.clause(clause);
+                    part.sequences.push(Span { start: part.words.len() as u32, len: words.len() as u32 });
+                    part.words.extend_from_slice(words);
+                }
+                part.clauses.push(part.sequences[sequence as usize]);
+                part.clause_sequences.push(sequence);
+            }
+            sample.conditions.iter().for_each(|position| part.conditions[first + position] = 1);
+            part.samples.push(Sample {
+                clauses: Span { start: first as u32, len: sample.clauses.len() as u32 },
+                causes: sample.causes as u32,
+                causal: sample.causal.into(),
+                causal_without_context: (!sample.conditional).into(),
+                has_conditions: (!sample.conditions.is_empty()).into(),
+            });
+        }
+        if part.words.iter().fold(0, |most, &word| word.max(most)) as usize >= self.architecture.vocabulary_size() {
+            return Err(Error::Data("a word id is outside the model's vocabulary".into()));
+        }
+        part.samples_by_length = longest_first(&part.samples.iter().map(|sample| sample.clauses).collect::<Vec<_>>());
+        match self.architecture.transformer() {
+            Some(transformer) => add_token_lists(&mut part, &transformer.encoder)?,
+            None => (part.sequences, part.clause_sequences) = (longest_first(&part.sequences), Vec::new()),
+        }
+        Ok(part)
+    }
+
+    fn check_slots(&self, sample: &EncodedSample) -> Result<()> {
+        let fits = match &self.architecture {
+            Architecture::Conditional(config) => {
+                config.lacks_slots(sample.causes, sample.clauses.len() - sample.causes - 1).is_none()
+            }
+            Architecture::Direction(_) => sample.clauses.len() == 1,
+        };
+        if fits { Ok(()) } else { Err(Error::Data("a sample has more clauses than the model has slots".into())) }
+    }
+}
+
+fn add_token_lists(part: &mut Part, config: &EncoderConfig) -> Result<()> {
+    part.lookups.reserve(LOOKUPS * part.words.len());
+    for sequence in &part.sequences {
+        if !(1..=config.longest_sequence()).contains(&(sequence.len as usize)) {
+            return Err(Error::Data(format!(
+                "a sequence has {} tokens, but the encoder takes 1 to {}",
+                sequence.len,
+                config.longest_sequence()
+            )));
+        }
+        let words = part.words[sequence.elements(1)].iter().enumerate();
+        part.lookups.extend(words.flat_map(|(position, &word)| config.lookups(word, position)));
+        part.first_tokens.push(sequence.start);
+    }
+    part.tiles = attention_tiles(&part.sequences);
+    Ok(())
+}

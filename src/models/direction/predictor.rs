@@ -1,0 +1,157 @@
+//! A direction model's folder, which transformers can open too, and answering for relations from one.
+
+use std::path::Path;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::backend::Device;
+use crate::data::crest::{Prediction, Relation, Specials, Target, mark};
+use crate::data::{Encoded, Tokenizer};
+use crate::models::folder::{self, CONFIG, FORMAT_VERSION, Task, WEIGHTS};
+use crate::models::{Architecture, Runner, Transformer};
+use crate::nn::{EncoderConfig, Family};
+use crate::{Error, Result};
+
+/// Ours among the keys of a folder's `config.json`. The others are transformers'.
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    format_version: u64,
+    task: Task,
+    target: Target,
+    /// Not `max_length`, which transformers takes for a setting of text generation.
+    window: usize,
+    model: Transformer,
+    /// How the model was made, which is not needed to run it.
+    #[serde(default)]
+    training: Value,
+}
+
+/// What turns relations into ids.
+pub struct Marker {
+    tokenizer: Tokenizer,
+    specials: Specials,
+    pub target: Target,
+    window: usize,
+}
+
+impl Marker {
+    /// Markers that the vocabulary lacks are added to it, and to `encoder`'s size.
+    pub fn new(mut tokenizer: Tokenizer, encoder: &mut EncoderConfig, target: Target, window: usize) -> Result<Self> {
+        const SHORTEST: usize = 8;
+        if !(SHORTEST..=encoder.longest_sequence()).contains(&window) {
+            let longest = encoder.longest_sequence();
+            return Err(Error::Settings(format!(
+                "`--max-length` is {window}, but must be from {SHORTEST} to {longest} for this encoder"
+            )));
+        }
+        let markers = tokenizer.add_markers(encoder.vocab_size as u32)?;
+        encoder.vocab_size = encoder.vocab_size.max(tokenizer.len());
+        Ok(Self {
+            specials: Specials { cls: tokenizer.cls(), sep: tokenizer.sep(), markers },
+            tokenizer,
+            target,
+            window,
+        })
+    }
+
+    pub fn encode(&self, relations: &[Relation]) -> Result<Encoded> {
+        let marked: Vec<_> = relations
+            .par_iter()
+            .map(|relation| mark(relation, &self.specials, self.window, &|text| self.tokenizer.encode(text)))
+            .collect();
+        let (mut encoded, mut windowed) = (Encoded::default(), 0);
+        for (marked, relation) in marked.into_iter().zip(relations) {
+            let marked = marked?;
+            windowed += usize::from(marked.windowed);
+            encoded.push_sequence(&marked.ids, relation.class(self.target) == Some(true));
+        }
+        if windowed > 0 {
+            let (all, window) = (relations.len(), self.window);
+            encoded.notes.push(format!(
+                "{windowed} of {all} rows have over {window} tokens, and lose the context farthest from their spans"
+            ));
+        }
+        Ok(encoded)
+    }
+}
+
+/// Writes the tokenizer's files and then the config, which is the checkpoint's with ours added.
+pub fn save(
+    folder: &Path,
+    model: &Transformer,
+    marker: &Marker,
+    mut config: Map<String, Value>,
+    training: Value,
+) -> Result<()> {
+    marker.tokenizer.save(folder)?;
+    let family = model.encoder.family;
+    let labels = match marker.target {
+        Target::Direction => ["earlier span is the cause", "later span is the cause"],
+        Target::Causal => ["not causal", "causal"],
+    };
+    let theirs = json!({
+        "model_type": family.name(),
+        "architectures": [if family == Family::Bert { "BertForSequenceClassification" } else { "AlbertForSequenceClassification" }],
+        "vocab_size": model.encoder.vocab_size,
+        "id2label": {"0": labels[0], "1": labels[1]},
+        "label2id": {labels[0]: 0, labels[1]: 1},
+        "problem_type": "single_label_classification",
+        "dtype": "float32",
+    });
+    let (target, window) = (marker.target, marker.window);
+    let ours = json!(Saved {
+        format_version: FORMAT_VERSION,
+        task: Task::Direction,
+        target,
+        window,
+        model: model.clone(),
+        training
+    });
+    // These would describe the checkpoint's old head and weights.
+    config.retain(|key, _| !["num_labels", "_num_labels", "torch_dtype"].contains(&key.as_str()));
+    config.extend(
+        [theirs, ours].iter().filter_map(Value::as_object).flatten().map(|(key, value)| (key.clone(), value.clone())),
+    );
+    folder::write_json(&folder.join(CONFIG), &config)
+}
+
+/// A trained model on a device.
+pub struct Predictor {
+    marker: Marker,
+    runner: Runner,
+}
+
+impl Predictor {
+    pub fn open(folder: &Path, device: Device) -> Result<Self> {
+        let Saved { target, window, mut model, .. } = folder::read_config(folder, Task::Direction)?;
+        let in_config = |cause| Error::file(&folder.join(CONFIG), cause);
+        model.encoder.validate().map_err(in_config)?;
+        let marker = Marker::new(folder::read_tokenizer(folder, &model.encoder)?, &mut model.encoder, target, window)
+            .map_err(in_config)?;
+        let runner = Runner::new(device, &Architecture::Direction(model), |layout| {
+            folder::read_weights(&folder.join(WEIGHTS), layout)
+        })?;
+        Ok(Self { marker, runner })
+    }
+
+    pub fn target(&self) -> Target {
+        self.marker.target
+    }
+
+    /// The probability of class 1 for each relation, and notes, such as how many were too long.
+    pub fn probabilities(&mut self, relations: &[Relation]) -> Result<(Vec<f64>, Vec<String>)> {
+        let encoded = self.marker.encode(relations)?;
+        Ok((self.runner.run(&encoded)?.into_iter().map(|verdict| verdict.probability).collect(), encoded.notes))
+    }
+
+    pub fn predict(&mut self, relations: &[Relation]) -> Result<(Vec<Prediction>, Vec<String>)> {
+        let (probabilities, notes) = self.probabilities(relations)?;
+        let predictions = relations
+            .iter()
+            .zip(probabilities)
+            .map(|(relation, probability)| Prediction::new(relation, self.target(), probability));
+        Ok((predictions.collect(), notes))
+    }
+}

@@ -1,0 +1,92 @@
+//! Tries a GPU's kernels against the CPU before their first use, so that no number from them is silently wrong.
+
+use super::conditional::{ClauseEncoder, Objective};
+use super::{Architecture, Backprop, Batch, Batcher, Model};
+use crate::backend::{Backend, Cpu, Precision};
+use crate::data::Encoded;
+use crate::files::{cache_folder, sha256, write_atomically};
+use crate::nn::Layout;
+use crate::nn::gradcheck::distance_and_norm;
+use crate::{Error, Result};
+
+const VOCABULARY_SIZE: usize = 5;
+const LONGEST_CLAUSE: usize = 5;
+/// Long enough for attention to take more than one tile.
+const LONGEST_SEQUENCE: usize = 24;
+
+/// The same layer sizes, and so the same kernels, with few weights.
+fn miniature(architecture: &Architecture) -> Architecture {
+    let mut small = architecture.map_transformer(|transformer| {
+        (transformer.encoder, transformer.freeze) = (transformer.encoder.shallow(VOCABULARY_SIZE), None)
+    });
+    if let Architecture::Conditional(config) = &mut small
+        && let ClauseEncoder::Words(words) = &mut config.encoder
+    {
+        words.vocabulary_size = VOCABULARY_SIZE;
+    }
+    small
+}
+
+/// Meaningless samples that fit the model, with up to these numbers of causes and context clauses.
+pub(super) fn random_batch(architecture: &Architecture, shapes: &[(usize, usize)], longest: usize) -> Result<Batch> {
+    let fit = |&(causes, context): &(usize, usize)| match architecture {
+        Architecture::Conditional(config) => (config.cause_slots.min(causes), config.context_slots.min(context)),
+        Architecture::Direction(_) => (0, 0),
+    };
+    let longest =
+        architecture.transformer().map_or(longest, |transformer| transformer.encoder.longest_sequence().min(longest));
+    let data = Encoded::random(1, &shapes.iter().map(fit).collect::<Vec<_>>(), architecture.vocabulary_size(), longest);
+    Batcher::new(architecture, usize::MAX).for_training(&data, &Vec::from_iter(0..shapes.len()))
+}
+
+fn gradients<B: Backend<Real = f32>>(
+    backend: &B,
+    architecture: &Architecture,
+    batch: &Batch,
+) -> Result<(Layout, Vec<f32>)> {
+    let mut model = Model::new(backend, architecture, |layout| Ok(layout.random(0)))?;
+    let (_, gradients) = Backprop::once(backend, &mut model, Objective::PAPER, batch)?;
+    Ok((model.layout().clone(), gradients))
+}
+
+/// Runs one small batch both ways through a model with the same kernels. A pass is remembered in the cache, for this
+/// GPU, driver, compiler and source.
+pub fn self_check<B: Backend<Real = f32>>(backend: &B, architecture: &Architecture) -> Result<()> {
+    let Some(fingerprint) = backend.fingerprint() else { return Ok(()) };
+    let small = miniature(architecture);
+    let name = format!("{}.checked", &sha256(format!("{fingerprint} {small:?}").as_bytes())[..32]);
+    let marker = cache_folder().map(|cache| cache.join("kernels").join(name));
+    if marker.as_ref().is_some_and(|marker| marker.exists()) {
+        return Ok(());
+    }
+
+    let batch = match small.transformer() {
+        Some(_) => random_batch(&small, &[(1, 2), (2, 0), (1, 1)], LONGEST_SEQUENCE)?,
+        None => random_batch(&small, &[(1, 4), (2, 0), (3, 2), (1, 3)], LONGEST_CLAUSE)?,
+    };
+    let (_, expected) = gradients(&Cpu::<f32>::new(None, backend.precision())?, &small, &batch)?;
+    let (layout, found) = gradients(backend, &small, &batch)?;
+
+    // Far above rounding, which must never refuse a sound GPU, and far below the error of a misplaced operand. The
+    // floor is for gradients that are zero but for rounding, such as the keys' bias's.
+    let tolerance = if backend.precision() == Precision::Bf16 { 0.1 } else { 1e-3 };
+    let floor = 1e-3 * tolerance * distance_and_norm(&found, &expected).1;
+    for tensor in layout.trainable_tensors() {
+        let (distance, norm) = distance_and_norm(&found[tensor.range()], &expected[tensor.range()]);
+        if distance.is_nan() || distance > tolerance * norm + floor {
+            return Err(Error::Device(format!(
+                "the {} kernels disagree with the CPU on {}: the gradient of {} is off by {:.1e} of its size. Please report \
+                 this with the output of `wherefore doctor`, and meanwhile try `--precision f32` or `--device cpu`",
+                backend.precision(),
+                backend.name(),
+                tensor.name,
+                distance / norm,
+            )));
+        }
+    }
+    if let Some(marker) = marker {
+        // A cache that cannot be written costs only the time to check again.
+        let _ = write_atomically(&marker, |_| Ok(()));
+    }
+    Ok(())
+}

@@ -1,0 +1,223 @@
+//! Times training steps, and exports what it ran so that PyTorch can run the same.
+
+mod operations;
+
+use std::path::Path;
+use std::time::Instant;
+
+pub use operations::Operation;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Task, Trainer};
+use crate::backend::{Backend, Device, Precision, on_device};
+use crate::data::{Encoded, Schedule};
+use crate::models::folder::{WEIGHTS, write_json, write_weights};
+use crate::models::{Architecture, Backprop, Batch, Capacity, self_check};
+use crate::{Error, Result};
+
+/// How much to time.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "cli", derive(clap::Args), command(next_help_heading = "Timing"))]
+pub struct Plan {
+    /// Different batches to cycle through
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N", default_value_t = 16))]
+    pub batches: usize,
+    /// Steps in each timed run [default: 512 on a GPU and 16 on the CPU; with a pretrained encoder, 32 and 1]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N"))]
+    pub steps: Option<usize>,
+    /// Timed runs
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N", default_value_t = 7))]
+    pub repeats: usize,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Spread {
+    pub median: f64,
+    pub min: f64,
+    pub max: f64,
+}
+
+impl Spread {
+    /// Times `repeats` runs of `count` things each, in milliseconds for one thing, after one that warms up.
+    fn time(repeats: usize, count: usize, mut run: impl FnMut() -> Result<()>) -> Result<Self> {
+        run()?;
+        let time = |_| {
+            let start = Instant::now();
+            run().map(|()| start.elapsed().as_secs_f64() * 1e3 / count as f64)
+        };
+        let mut times = (0..repeats).map(time).collect::<Result<Vec<f64>>>()?;
+        times.sort_by(f64::total_cmp);
+        Ok(Self {
+            median: (times[repeats / 2] + times[(repeats - 1) / 2]) / 2.0,
+            min: times[0],
+            max: times[repeats - 1],
+        })
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Timing {
+    pub workload: &'static str,
+    pub device: String,
+    pub precision: Precision,
+    pub threads: Option<usize>,
+    pub config: Value,
+    pub batch_size: usize,
+    pub tokens_per_step: usize,
+    /// In a transformer's products, forward and backward.
+    pub flops_per_step: Option<f64>,
+    /// The most parts that a batch is split into.
+    pub parts: usize,
+    /// By the wall clock, with each batch's upload.
+    pub step_ms: Spread,
+    /// The host's time to make one batch, which training spends on another thread.
+    pub prepare_ms: f64,
+    /// Of the first batch, at the initial weights, without dropout.
+    pub loss: f64,
+    pub peak_host_bytes: Option<usize>,
+    pub device_bytes: Option<usize>,
+}
+
+/// A task's batches, on a device.
+pub struct Bench<'a> {
+    device: &'a Device,
+    task: &'a Task,
+    /// Each batch's samples.
+    batches: Vec<Vec<usize>>,
+    steps: usize,
+    repeats: usize,
+}
+
+impl<'a> Bench<'a> {
+    pub fn new(device: &'a Device, task: &'a Task, plan: Plan) -> Result<Self> {
+        let usual_steps = if task.architecture.transformer().is_some() { [32, 1] } else { [512, 16] };
+        let steps = plan.steps.unwrap_or(usual_steps[usize::from(matches!(device, Device::Cpu(_)))]);
+        if [plan.batches, steps, plan.repeats].contains(&0) {
+            return Err(Error::Settings("`--batches`, `--steps` and `--repeats` must each be at least 1".into()));
+        }
+        // Batches run on from one epoch into the next, so that all are full.
+        let (batch_size, seed) = (task.recipe.batch_size, task.recipe.seed);
+        let mut order = Schedule { samples: task.train.samples.len(), batch_size, seed }.epochs().flatten();
+        let batches = (0..plan.batches).map(|_| order.by_ref().take(batch_size).collect()).collect();
+        Ok(Self { device, task, batches, steps, repeats: plan.repeats })
+    }
+
+    /// Times whole steps. `export` is a folder for the initial weights and the batches.
+    pub fn steps(&self, export: Option<&Path>) -> Result<Timing> {
+        on_device!(self.device, backend => self.time_steps(backend, export))
+    }
+
+    /// Times each of a transformer's products, and its attention, at the first batch's size.
+    pub fn operations(&self) -> Result<Vec<Operation>> {
+        let Some(transformer) = self.task.architecture.transformer() else {
+            return Err(Error::Settings("`--operations` needs a pretrained `--encoder`".into()));
+        };
+        let lengths = lengths(&self.task.train, &self.batches[0]);
+        on_device!(self.device, backend => operations::time(backend, &transformer.encoder, &lengths, self.steps, self.repeats))
+    }
+
+    fn time_steps<B: Backend<Real = f32>>(&self, backend: &B, export: Option<&Path>) -> Result<Timing> {
+        let (task, total_steps) = (self.task, self.steps * (self.repeats + 1));
+        self_check(backend, &task.architecture)?;
+        let mut model = task.initial_model(backend, &task.architecture.without_dropout())?;
+        if let Some(folder) = export {
+            write_weights(&folder.join(WEIGHTS), model.layout(), &model.read_parameters()?)?;
+            write_json(&folder.join("workload.json"), &self.workload(total_steps))?;
+        }
+        let (mut batcher, mut batches) = (task.batcher(backend, &model)?.1, Vec::new());
+        let prepare = Spread::time(self.repeats, self.batches.len(), || {
+            batches.clear();
+            self.batches
+                .iter()
+                .try_for_each(|batch| batcher.for_training(&task.train, batch).map(|batch| batches.push(batch)))
+        })?;
+        let (loss, _) = Backprop::once(backend, &mut model, task.objective, &batches[0])?;
+        drop(model);
+
+        let capacity = batches.iter().map(Batch::capacity).fold(Capacity::default(), Capacity::max);
+        let model = task.initial_model(backend, &task.architecture)?;
+        let mut trainer = Trainer::new(
+            backend,
+            model,
+            task.objective,
+            task.recipe.optimizer,
+            capacity,
+            total_steps,
+            task.recipe.seed,
+        )?;
+        let mut cycle = batches.iter().cycle();
+        let step_ms = Spread::time(self.repeats, self.steps, || {
+            cycle.by_ref().take(self.steps).try_for_each(|batch| trainer.step(backend, batch))?;
+            trainer.loss().map(drop)
+        })?;
+
+        let timed = self.batches.iter().cycle().take(total_steps).skip(self.steps);
+        let (lengths, count) =
+            (timed.flat_map(|batch| lengths(&task.train, batch)).collect::<Vec<_>>(), self.steps * self.repeats);
+        Ok(Timing {
+            workload: match &task.architecture {
+                Architecture::Direction(_) => "W3",
+                other if other.transformer().is_some() => "W2",
+                _ => "W1",
+            },
+            device: backend.name(),
+            precision: backend.precision(),
+            threads: if let Device::Cpu(cpu) = self.device { Some(cpu.threads()) } else { None },
+            config: self.config(),
+            batch_size: task.recipe.batch_size,
+            tokens_per_step: lengths.iter().sum::<usize>() / count,
+            flops_per_step: operations::training_flops(&task.architecture, &lengths).map(|flops| flops / count as f64),
+            parts: batches.iter().map(|batch| batch.parts.len()).max().unwrap_or(0),
+            step_ms,
+            prepare_ms: prepare.median,
+            loss,
+            peak_host_bytes: peak_host_bytes(),
+            device_bytes: backend.peak_bytes(),
+        })
+    }
+
+    fn config(&self) -> Value {
+        match &self.task.architecture {
+            Architecture::Conditional(config) => json!(config),
+            Architecture::Direction(transformer) => json!(transformer),
+        }
+    }
+
+    /// All that PyTorch needs, besides the weights, to take the same steps.
+    fn workload(&self, steps: usize) -> Value {
+        let (task, mut encoder) = (self.task, self.task.encoder_config.clone());
+        if let Some((config, transformer)) = encoder.as_mut().zip(task.architecture.transformer()) {
+            config.insert("model_type".into(), transformer.encoder.family.name().into());
+            config.insert("vocab_size".into(), transformer.encoder.vocab_size.into());
+        }
+        let direction = matches!(task.architecture, Architecture::Direction(_));
+        let sample = |&index: &usize| match task.train.word_ids(index) {
+            sample if direction => json!({"ids": sample.emotion, "label": sample.label}),
+            sample => json!(sample),
+        };
+        let optimizer = task.recipe.optimizer;
+        json!({
+            "task": if direction { "direction" } else { "conditional" },
+            "encoder": encoder,
+            "config": self.config(),
+            "objective": task.objective,
+            "optimizer": {"kind": optimizer.kind, "learning_rate": optimizer.learning_rate, "weight_decay": optimizer.weight_decay, "steps": steps},
+            "learning_rate": optimizer.learning_rate,
+            "l2": optimizer.weight_decay,
+            "batches": Vec::from_iter(self.batches.iter().map(|batch| Vec::from_iter(batch.iter().map(sample)))),
+        })
+    }
+}
+
+/// The lengths of a training batch's sequences.
+fn lengths(data: &Encoded, batch: &[usize]) -> Vec<usize> {
+    batch.iter().flat_map(|&index| &data.samples[index].clauses).map(|&clause| data.clause(clause).len()).collect()
+}
+
+/// The process's peak resident memory, where the system tells it.
+fn peak_host_bytes() -> Option<usize> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
+    Some(kilobytes.parse::<usize>().ok()? * 1024)
+}
