@@ -18,7 +18,7 @@ fn over(context: &str) -> Relation {
 /// Two rows for each context, with both classes among the contexts.
 fn rows(contexts: usize) -> Vec<Relation> {
     let row = |index: usize| {
-        let [cause, effect] = if index / 2 % 2 == 0 { ["rain", "flood"] } else { ["flood", "rain"] };
+        let [cause, effect] = if index % 4 < 2 { ["rain", "flood"] } else { ["flood", "rain"] };
         let relation = causal(&format!("The rain of day {} and a flood.", index / 2), cause, effect);
         Relation { original_id: index.into(), ann_file: format!("{}", index / 20), ..relation }
     };
