@@ -56,6 +56,18 @@ pub(crate) fn refuse_lfs_pointer(path: &Path, content: &[u8]) -> Result<()> {
     Ok(())
 }
 
+/// Runs `check`, unless the cache records that the check which `key` describes has passed.
+pub(crate) fn once_per_cache(key: &str, check: impl FnOnce() -> Result<()>) -> Result<()> {
+    let name = format!("{}.checked", &sha256(key.as_bytes())[..32]);
+    let Some(marker) = cache_folder().map(|cache| cache.join("kernels").join(name)) else { return check() };
+    if !marker.exists() {
+        check()?;
+        // A cache that cannot be written costs only the time to check again.
+        let _ = write_atomically(&marker, |_| Ok(()));
+    }
+    Ok(())
+}
+
 /// The SHA-256 digest of `bytes`, in lower-case hexadecimal.
 pub fn sha256(bytes: &[u8]) -> String {
     hexadecimal(&Sha256::digest(bytes))

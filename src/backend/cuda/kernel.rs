@@ -19,6 +19,7 @@ pub const HEADERS: &[(&str, &str)] = embedded![
     "common.cuh",
     "dropout.cuh",
     "epilogue.cuh",
+    "hopper.cuh",
     "mask.cuh",
     "recurrence.cuh",
     "sample.cuh",
@@ -34,6 +35,7 @@ pub const SOURCES: &[(&str, &str)] = embedded![
     "embedding.cu",
     "gather.cu",
     "gemm.cu",
+    "gemm_hopper.cu",
     "gemm_parts.cu",
     "head.cu",
     "lstm.cu",
@@ -101,6 +103,10 @@ impl<T: CType, const WRITTEN: bool> CType for Pointer<T, WRITTEN> {
 
 impl<T, const WRITTEN: bool> Pointer<T, WRITTEN> {
     pub const NULL: Self = Self(0, PhantomData);
+
+    pub fn address(self) -> u64 {
+        self.0
+    }
 
     pub fn cast<U, const NOW_WRITTEN: bool>(self) -> Pointer<U, NOW_WRITTEN> {
         Pointer(self.0, PhantomData)

@@ -154,6 +154,13 @@ impl Operands {
         }
     }
 
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::Bf16(buffer) => buffer.len,
+            Self::F32(buffer) => buffer.len,
+        }
+    }
+
     pub(super) fn element_bytes(precision: Precision) -> usize {
         if precision == Precision::Bf16 { size_of::<bf16>() } else { size_of::<f32>() }
     }

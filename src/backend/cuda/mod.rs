@@ -46,18 +46,11 @@ pub struct Cuda {
 
 impl Cuda {
     pub fn new(Usable { gpu, nvrtc }: Usable, precision: Precision) -> Result<Self> {
+        let products = gemm::Products::new(&gpu, precision)?;
         let context = Arc::new(Context::new(gpu.handle)?);
         let modules = RefCell::new(Modules::new(context.clone(), nvrtc, &gpu, precision));
         let tickets = DeviceBuffer::zeroed(&context, 2)?;
-        Ok(Self {
-            context,
-            gpu,
-            precision,
-            modules,
-            recorded: RefCell::new(None),
-            tickets,
-            products: gemm::Products::default(),
-        })
+        Ok(Self { context, gpu, precision, modules, recorded: RefCell::new(None), tickets, products })
     }
 
     fn launch(&self, launch: Launch) -> Result<()> {
@@ -91,7 +84,7 @@ impl Backend for Cuda {
     }
 
     fn fingerprint(&self) -> Option<String> {
-        Some(format!("{:?} {}", self.gpu, self.modules.borrow().toolchain()))
+        Some(format!("{:?} {} {}", self.gpu, self.modules.borrow().toolchain(), self.products.kernel()))
     }
 
     fn peak_bytes(&self) -> Option<usize> {

@@ -4,7 +4,7 @@ use wherefore::backend::{Backend, Buffer, Cpu, Precision};
 use wherefore::nn::{Layout, Linear};
 
 use crate::rig::{Case, Extent, Rig, SPARE, check_cuda, check_finite_differences, run};
-use crate::widen;
+use crate::{cuda, widen};
 
 /// A feed-forward block, x + W₂·activation(W₁·x + b₁) + b₂, which has every epilogue.
 #[derive(Debug)]
@@ -98,5 +98,16 @@ fn the_thread_count_changes_no_bit() {
 #[test]
 #[ignore = "needs a GPU or tools/simulate"]
 fn cuda_matches_the_cpu() {
-    check_cuda(cases([(0, 8, 8), (1, 8, 16), (127, 56, 128), (129, 120, 248), (513, 64, 120)]));
+    check_cuda(cases([(0, 8, 8), (1, 8, 16), (63, 56, 128), (129, 120, 248), (577, 64, 120)]));
+}
+
+/// With the simulator's four multiprocessors, or a real GPU's many, these get the largest tiles, several to a block.
+#[test]
+#[ignore = "needs a GPU or tools/simulate"]
+fn cuda_matches_the_cpu_on_large_tiles() {
+    if cuda(Precision::Bf16).name().contains("simulator") {
+        check_cuda(cases([(255, 376, 384), (130, 8, 3272)]));
+    } else {
+        check_cuda(cases([(8191, 768, 3072), (801, 768, 2304), (2049, 1024, 4096)]));
+    }
 }

@@ -10,3 +10,4 @@ mod heap;
 mod isa;
 mod machine;
 mod ptx;
+mod tensor_map;

@@ -2,6 +2,8 @@
 //! defines, and a GPU's recorded outputs are replayed on the simulator, so that a misreading of the ISA shows.
 
 mod common;
+#[path = "probes/hopper.rs"]
+mod hopper;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -173,7 +175,11 @@ static OUTPUTS: LazyLock<Outputs> = LazyLock::new(|| {
         let source = format!("KERNEL {{ {} }}", probe.body);
         (probe.name, gpu.run(&source, shape(1, 32), &probe.input, probe.expected.len()))
     };
-    probes().into_iter().filter(|probe| probe.least_arch <= gpu.arch()).map(run).collect()
+    let mut outputs: Outputs = probes().into_iter().filter(|probe| probe.least_arch <= gpu.arch()).map(run).collect();
+    if gpu.arch() == 90 {
+        outputs.extend(hopper::probes().map(|probe| (probe.name.clone(), probe.run(&gpu))));
+    }
+    outputs
 });
 
 #[test]
@@ -184,8 +190,11 @@ fn probes_give_what_the_isa_defines() {
         fs::write(path, json!(*OUTPUTS).to_string()).unwrap();
     }
     assert!(!OUTPUTS.is_empty(), "no probe runs on this architecture");
-    for Probe { name, expected, .. } in probes().iter().filter(|probe| OUTPUTS.contains_key(&probe.name)) {
-        assert_eq!(&OUTPUTS[name], expected, "{name}");
+    let portable = probes().into_iter().map(|probe| (probe.name, probe.expected));
+    for (name, expected) in portable.chain(hopper::probes().map(|probe| (probe.name, probe.expected))) {
+        if let Some(found) = OUTPUTS.get(&name) {
+            assert_eq!(*found, expected, "{name}");
+        }
     }
 }
 

@@ -1,19 +1,25 @@
-//! Turns the matrix products into kernels' arguments.
+//! Turns the matrix products into kernels' arguments, and chooses the kernel.
 
+mod hopper;
 mod portable;
+mod trial;
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::HashSet;
 
+use hopper::{Plan, Variant};
 pub use portable::gradient_parts;
 
 use super::kernel::{In, ListOf, Module, Operand, Out};
 use super::launch::Launch;
-use super::{Cuda, DeviceBuffer};
+use super::{Cuda, DeviceBuffer, Gpu};
 use crate::backend::Precision;
 use crate::backend::ops::{Activation, At, Destination, Matmul, Pass, Then, Weight, WeightGradient, WeightShape};
 use crate::backend::records::shared_struct;
 use crate::{Error, Result};
 
+/// The variable that keeps a Hopper GPU on the portable kernel.
+const CHOICE: &str = "WHEREFORE_GEMM";
 /// The room for split sums, for each multiprocessor: two of the largest tiles and their biases.
 const SCRATCH_EACH: usize = 2 * 192 * 200;
 /// A part of a sum that has fewer rows than this costs more to add up than it saves.
@@ -114,10 +120,48 @@ shared_struct! {
 }
 
 /// What the products keep from one launch to the next.
-#[derive(Default)]
 pub struct Products {
+    hopper: bool,
     /// Made when first needed, at its one size, so that graphs can hold its address.
     scratch: OnceCell<DeviceBuffer<f32>>,
+    proven: RefCell<HashSet<Variant>>,
+    /// While a variant is being tried, the plan for every product.
+    on_trial: Cell<Option<Plan>>,
+}
+
+impl Products {
+    pub fn new(gpu: &Gpu, precision: Precision) -> Result<Self> {
+        let choice = std::env::var_os(CHOICE).unwrap_or_default();
+        if !choice.is_empty() && choice != "portable" {
+            return Err(Error::Settings(format!("{CHOICE} is {choice:?}, but can only be `portable` or unset")));
+        }
+        let hopper = choice.is_empty() && gpu.architecture == 90 && precision == Precision::Bf16;
+        Ok(Self { hopper, scratch: OnceCell::new(), proven: RefCell::default(), on_trial: Cell::new(None) })
+    }
+
+    pub fn kernel(&self) -> &'static str {
+        if self.hopper { "hopper" } else { "portable" }
+    }
+}
+
+/// How the Hopper kernel is to run a product, if it is that kernel's to run.
+fn plan(cuda: &Cuda, orientation: Orientation, arguments: &GemmArguments, most_parts: usize) -> Result<Option<Plan>> {
+    if !cuda.products.hopper {
+        return Ok(None);
+    }
+    if let Some(plan) = cuda.products.on_trial.get() {
+        return Ok(Some(plan));
+    }
+    let plan = Plan::choose(orientation, arguments, most_parts, cuda.gpu.multiprocessors);
+    trial::require(cuda, plan.variant)?;
+    Ok(Some(plan))
+}
+
+fn launch(cuda: &Cuda, orientation: Orientation, plan: Option<Plan>, arguments: GemmArguments) -> Result<()> {
+    cuda.launch(match plan {
+        Some(plan) => hopper::launch(cuda, plan, arguments)?,
+        None => portable::launch(cuda, orientation, 1, arguments),
+    })
 }
 
 fn scratch_len(cuda: &Cuda) -> usize {
@@ -141,7 +185,8 @@ pub fn matmul(cuda: &Cuda, op: Matmul<Cuda>) -> Result<()> {
     };
     let orientation =
         if matches!(op.pass, Pass::Forward { .. }) { Orientation::Forward } else { Orientation::Backward };
-    let sizes = [op.rows.id.capacity, columns, depth];
+    // A tensor copy reads past the batch, so it must be told of a buffer that is shorter than the list.
+    let sizes = [op.rows.id.capacity.min(op.input.len() / depth), columns, depth];
     let mut arguments = GemmArguments::new(orientation, op.rows.into(), [op.input.into(), weight], sizes);
     let finish;
     (finish, arguments.other) = match op.pass {
@@ -158,7 +203,7 @@ pub fn matmul(cuda: &Cuda, op: Matmul<Cuda>) -> Result<()> {
         Pass::Backward(Then::Plus(other)) => (Finish::Plus, other.into()),
     };
     (arguments.c, arguments.finish) = (op.output.into(), finish as u32);
-    cuda.launch(portable::launch(cuda, orientation, 1, arguments))
+    launch(cuda, orientation, plan(cuda, orientation, &arguments, 1)?, arguments)
 }
 
 pub fn weight_gradient(cuda: &Cuda, op: WeightGradient<Cuda>) -> Result<()> {
@@ -181,8 +226,9 @@ pub fn weight_gradient(cuda: &Cuda, op: WeightGradient<Cuda>) -> Result<()> {
 
     let len = weights + outputs;
     let most_parts = (scratch_len(cuda) / len).min(capacity / LEAST_PART_ROWS).max(1);
-    let parts = gradient_parts(cuda, op.shape).min(most_parts) as u32;
-    let product = |arguments| cuda.launch(portable::launch(cuda, Orientation::Gradient, 1, arguments));
+    let plan = plan(cuda, Orientation::Gradient, &arguments, most_parts)?;
+    let parts = plan.map_or(gradient_parts(cuda, op.shape).min(most_parts), |plan| plan.parts) as u32;
+    let product = |arguments| launch(cuda, Orientation::Gradient, plan, arguments);
     if parts == 1 {
         return product(GemmArguments { sums: weight, bias_sums: bias, accumulate, ..arguments });
     }

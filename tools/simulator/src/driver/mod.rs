@@ -6,6 +6,7 @@ mod graph;
 mod memory;
 mod module;
 mod stream;
+mod tensor_map;
 mod trace;
 
 use std::cell::RefCell;

@@ -44,6 +44,7 @@ pub fn kernel(launch: &Launch, counters: &Counters) -> Value {
         "block": launch.block,
         "warp_instructions": counters.warp_instructions,
         "mma": counters.mma,
+        "wgmma": counters.wgmma,
         "global_bytes": counters.global_bytes,
         "global_sectors": counters.global_sectors,
         "shared_wavefronts": counters.shared_wavefronts,

@@ -133,3 +133,15 @@ pub fn vote(d: &mut Decoder) -> Parsed<Op> {
     });
     Ok(Op::Collective { members, effect })
 }
+
+/// Any one member may be chosen. The last is, so that counting on lane 0 is caught.
+pub fn elect(d: &mut Decoder) -> Parsed<Op> {
+    d.require(&["sync"])?;
+    let ([leader, chosen], members) = (d.array()?, d.register()?);
+    let effect = effect(move |warp, _, mask| {
+        warp.registers.write(leader, mask, [mask.ilog2(); LANES]);
+        warp.registers.write(chosen, mask, each_lane(|lane| lane as u32 == mask.ilog2()));
+        Ok(())
+    });
+    Ok(Op::Collective { members, effect })
+}

@@ -65,6 +65,8 @@ pub struct Decoder<'s, 'a> {
     pub opcode: &'a str,
     pub symbols: &'s mut Symbols<'a>,
     pub scope: usize,
+    /// The registers that have been taken by name.
+    pub named: Vec<Register>,
     modifiers: Vec<&'a str>,
     operands: &'a [Operand<'a>],
 }
@@ -91,7 +93,14 @@ macro_rules! lanewise {
 impl<'s, 'a> Decoder<'s, 'a> {
     pub fn new(statement: &'a Statement<'a>, symbols: &'s mut Symbols<'a>) -> Self {
         let mut modifiers: Vec<_> = statement.mnemonic.split('.').collect();
-        Self { opcode: modifiers.remove(0), symbols, scope: statement.scope, modifiers, operands: &statement.operands }
+        Self {
+            opcode: modifiers.remove(0),
+            symbols,
+            scope: statement.scope,
+            named: Vec::new(),
+            modifiers,
+            operands: &statement.operands,
+        }
     }
 
     pub fn finish(&self) -> Parsed<()> {
@@ -156,7 +165,7 @@ impl<'s, 'a> Decoder<'s, 'a> {
 
     fn register_of(&mut self, operand: &'a Operand<'a>) -> Parsed<Register> {
         match operand {
-            Operand::Name(name) => self.symbols.register(self.scope, name),
+            Operand::Name(name) => self.symbols.register(self.scope, name).inspect(|&found| self.named.push(found)),
             Operand::Literal(bits) => Ok(self.symbols.constant(*bits)),
             other => Err(format!("unexpected operand {other:?}")),
         }
@@ -193,6 +202,18 @@ impl<'s, 'a> Decoder<'s, 'a> {
         match self.operand()? {
             Operand::Address(base, offset) => Ok(Address { base: self.register_of(base)?, offset: *offset }),
             other => Err(format!("expected an address, found {other:?}")),
+        }
+    }
+
+    /// The address of a tensor map, and coordinates in its tensor.
+    pub fn coordinates(&mut self) -> Parsed<(Register, Vec<Register>)> {
+        match self.operand()? {
+            Operand::Coordinates(map, coordinates) => {
+                let coordinates = coordinates.iter().map(|coordinate| self.register_of(coordinate));
+                let coordinates = coordinates.collect::<Parsed<_>>()?;
+                Ok((self.register_of(map)?, coordinates))
+            }
+            other => Err(format!("expected a tensor map and coordinates, found {other:?}")),
         }
     }
 

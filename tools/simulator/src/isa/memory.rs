@@ -3,6 +3,7 @@
 use super::convert::{read_any, write_any};
 use super::decoder::{Address, Class, Decoder, Type};
 use super::{Effect, Op, effect};
+use crate::heap;
 use crate::machine::hazards::Access;
 use crate::machine::registers::{LANES, Mask, Register, each_lane, lanes, lanes_where, vectorised};
 use crate::machine::spaces::{Request, Space};
@@ -217,5 +218,14 @@ pub fn fence(d: &mut Decoder) -> Parsed<Op> {
             spaces.order.fence();
         }
         Ok(())
+    })))
+}
+
+pub fn prefetch(d: &mut Decoder) -> Parsed<Op> {
+    d.require(&["global", "L2"])?;
+    let address = d.address()?;
+    Ok(Op::Effect(effect(move |warp, _, mask| {
+        let addresses = address.lanes(&warp.registers);
+        lanes(mask).try_for_each(|lane| heap::with_bytes(addresses[lane], 1, |_| {}).map_err(|error| error.at(lane)))
     })))
 }

@@ -7,8 +7,11 @@ mod copy;
 mod decoder;
 mod float;
 mod integer;
+mod mbarrier;
 mod memory;
 mod tensor;
+mod tensor_copy;
+mod warpgroup;
 
 use crate::machine::Fault;
 use crate::machine::registers::{Mask, Register, Registers};
@@ -18,9 +21,11 @@ use crate::ptx::{Parsed, symbols::Symbols, syntax::Statement};
 pub use control::Barrier;
 pub use copy::{Copies, finish_copies};
 use decoder::Decoder;
+pub use warpgroup::Products;
 
 pub type Compute = Box<dyn Fn(&mut Registers, Mask) + Send + Sync>;
 pub type Effect = Box<dyn Fn(&mut Warp, &mut Spaces, Mask) -> Result<(), Fault> + Send + Sync>;
+pub type Attempt = Box<dyn Fn(&mut Warp, &mut Spaces, Mask) -> Result<bool, Fault> + Send + Sync>;
 
 pub enum Op {
     /// Touches only registers.
@@ -36,6 +41,8 @@ pub enum Op {
         members: Register,
     },
     Barrier(Barrier),
+    /// Is tried again, after other warps have run, until it succeeds.
+    Wait(Attempt),
     Branch(usize),
     BranchIndexed {
         index: Register,
@@ -61,6 +68,8 @@ impl Predicate {
 pub struct Instruction {
     pub guard: Option<Predicate>,
     pub op: Op,
+    /// The registers that it names, apart from the sums of a `wgmma`.
+    pub registers: Vec<Register>,
 }
 
 fn effect(run: impl Fn(&mut Warp, &mut Spaces, Mask) -> Result<(), Fault> + Send + Sync + 'static) -> Effect {
@@ -81,6 +90,13 @@ pub fn decode<'a>(statement: &'a Statement<'a>, symbols: &mut Symbols<'a>) -> Pa
         "ld" | "ldu" => memory::load(d),
         "st" => memory::store(d),
         "atom" | "red" => memory::atomic(d),
+        "fence" if d.has("proxy") => mbarrier::proxy_fence(d),
+        "prefetch" => memory::prefetch(d),
+        "mbarrier" => mbarrier::decode(d),
+        "wgmma" => warpgroup::decode(d),
+        "setmaxnreg" => warpgroup::set_registers(d),
+        "elect" => control::elect(d),
+        "cp" if d.has("bulk") => tensor_copy::decode(d),
         "membar" | "fence" => memory::fence(d),
         "cp" => copy::decode(d),
         "mma" => tensor::mma(d),
@@ -102,5 +118,5 @@ pub fn decode<'a>(statement: &'a Statement<'a>, symbols: &mut Symbols<'a>) -> Pa
         opcode => Err(format!("unknown opcode `{opcode}`")),
     }?;
     d.finish()?;
-    Ok(Instruction { guard, op })
+    Ok(Instruction { guard, op, registers: std::mem::take(&mut d.named) })
 }

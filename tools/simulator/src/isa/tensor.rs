@@ -10,7 +10,7 @@ use crate::machine::registers::{ALL, LANES, Mask, Register, Registers, each_lane
 use crate::machine::spaces::Request;
 use crate::ptx::Parsed;
 
-fn require_whole_warp(mask: Mask) -> Result<(), Fault> {
+pub fn require_whole_warp(mask: Mask) -> Result<(), Fault> {
     if mask == ALL {
         return Ok(());
     }

@@ -9,6 +9,7 @@ const BANKS: usize = 32;
 pub struct Counters {
     pub warp_instructions: u64,
     pub mma: u64,
+    pub wgmma: u64,
     pub global_bytes: u64,
     pub global_sectors: u64,
     pub shared_wavefronts: u64,

@@ -1,5 +1,6 @@
 //! Runs a launch: its blocks one after another, and each block's warps in turn between barriers.
 
+pub mod asynchronous;
 pub mod counters;
 pub mod hazards;
 mod order;
@@ -88,18 +89,21 @@ impl Launch {
     }
 
     fn run_block(&self, block: usize, warps: &mut [Warp], spaces: &mut Spaces) -> Result {
+        let executed = |warps: &[Warp]| warps.iter().map(|warp| warp.executed).sum::<u64>();
         loop {
+            let before = executed(warps);
             for warp in warps.iter_mut() {
                 warp.run(&self.kernel, spaces).map_err(|fault| self.locate(fault, block, warp))?;
             }
             if warps.iter().all(|warp| warp.live == 0) {
                 break;
             }
-            if !self.release_barrier(warps, spaces) {
-                return Err(self.deadlock(block, warps));
+            if !self.release_barrier(warps, spaces) && executed(warps) == before {
+                return Err(self.deadlock(block, warps, spaces));
             }
         }
         for warp in warps {
+            warp.products.finish(&self.kernel).map_err(|error| self.locate(error.at(0), block, warp))?;
             crate::isa::finish_copies(warp, spaces).map_err(|fault| self.locate(fault, block, warp))?;
         }
         Ok(())
@@ -147,7 +151,7 @@ impl Launch {
         Error { code, message: format!("kernel {}, {thread}, at {}: {message}", kernel.name, kernel.listing[warp.pc]) }
     }
 
-    fn deadlock(&self, block: usize, warps: &[Warp]) -> Error {
+    fn deadlock(&self, block: usize, warps: &[Warp], spaces: &Spaces) -> Error {
         let mut stuck: Vec<_> =
             warps.iter().flat_map(|warp| warp.waiting.iter().map(|path| (warp.index, path))).collect();
         stuck.sort_by_key(|(_, path)| path.pc);
@@ -156,7 +160,7 @@ impl Launch {
             let thread = self.thread_name(block, warp * LANES + path.mask.trailing_zeros() as usize);
             format!("{thread} waits at {}", self.kernel.listing[path.pc])
         });
-        let places = places.collect::<Vec<_>>().join("; ");
+        let places = places.chain(spaces.asynchronous.unbalanced()).collect::<Vec<_>>().join("; ");
         error!(CUDA_ERROR_LAUNCH_FAILED, "kernel {}: barrier deadlock: {places}", self.kernel.name)
     }
 }

@@ -86,6 +86,21 @@ impl Order {
         join(&mut self.between_lanes[warp], members, now);
     }
 
+    /// Adds all that a warp has done, and all that it is ordered after, to `knowledge`.
+    pub fn publish(&mut self, warp: usize, knowledge: &mut [u32; LANES]) {
+        knowledge.iter_mut().zip(self.between_warps[warp]).for_each(|(known, time)| *known = time.max(*known));
+        knowledge[warp] = self.tick();
+    }
+
+    pub fn learn(&mut self, warp: usize, knowledge: &[u32; LANES]) {
+        self.between_warps[warp].iter_mut().zip(knowledge).for_each(|(known, &time)| *known = time.max(*known));
+    }
+
+    /// Whether what the whole of warp `earlier` did at `time` in this block is ordered before what `warp` does now.
+    pub fn warp_follows(&self, warp: usize, earlier: usize, time: u32) -> bool {
+        warp == earlier || time < self.barrier || time < self.between_warps[warp][earlier]
+    }
+
     pub fn fence(&mut self) {
         self.fence = self.tick();
     }

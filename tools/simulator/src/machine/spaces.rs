@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::asynchronous::Asynchronous;
 use super::counters::Counters;
 use super::hazards::{Access, Hazard, Shadow, Stamp, Visit};
 use super::order::Order;
@@ -56,8 +57,9 @@ pub struct Request<'a> {
 }
 
 pub struct Spaces<'a> {
-    launch: &'a Launch,
+    pub launch: &'a Launch,
     pub order: Order,
+    pub asynchronous: Asynchronous,
     /// Present only while tracing.
     pub counters: Option<Counters>,
     allocations: Vec<Arc<Allocation>>,
@@ -80,6 +82,7 @@ impl<'a> Spaces<'a> {
         Self {
             launch,
             order: Order::new(launch.warps()),
+            asynchronous: Asynchronous::default(),
             counters: counting.then(Counters::default),
             allocations: Vec::new(),
             shared: Contents { bytes: vec![POISON; size], shadow: Shadow::new(size) },
@@ -92,6 +95,44 @@ impl<'a> Spaces<'a> {
     pub fn start_block(&mut self) {
         self.order.start_block();
         self.local.fill(POISON);
+        if self.launch.kernel.asynchronous {
+            self.asynchronous = Asynchronous::new(self.shared.bytes.len());
+        }
+    }
+
+    /// Shared memory as a tensor copy or a `wgmma` sees it. With an `access`, the range is checked against ordinary ones.
+    pub fn shared_bytes(
+        &mut self,
+        range: Range<usize>,
+        access: Option<(Access, usize, usize)>,
+    ) -> Result<&mut [u8], Error> {
+        let array = self.shared_arrays.get(range.start / SHARED_PAGE);
+        if !array.is_some_and(|array| array.start <= range.start && range.end <= array.end) {
+            return Err(shared_overrun(&self.shared_arrays, range.start, range.len()));
+        }
+        if let Some((access, thread, pc)) = access {
+            let visit =
+                Visit { order: &self.order, access, stamp: Stamp::new(self.order.now, pc, thread), shared: true };
+            let recorded = self.shared.shadow.record(range.clone(), visit);
+            recorded.map_err(|hazard| describe(hazard, Space::Shared, self.launch, &self.order))?;
+        }
+        Ok(&mut self.shared.bytes[range])
+    }
+
+    /// Fills `to` from global memory, for a tensor copy.
+    pub fn read_global(&mut self, address: u64, to: &mut [u8], thread: usize, pc: usize) -> Result<(), Error> {
+        let allocation = find(&mut self.allocations, address)?;
+        let (range, contents) = (allocation.range(address, to.len())?, &mut *allocation.contents.lock().unwrap());
+        let stamp = Stamp::new(self.order.now, pc, thread);
+        let visit = Visit { order: &self.order, access: Access::ReadOnly, stamp, shared: false };
+        let recorded = contents.shadow.record(range.clone(), visit);
+        recorded.map_err(|hazard| describe(hazard, Space::Global, self.launch, &self.order))?;
+        to.copy_from_slice(&contents.bytes[range]);
+        if let Some(counters) = &mut self.counters {
+            counters.global_bytes += to.len() as u64;
+            counters.global_sectors += (address + to.len() as u64).div_ceil(32) - address / 32;
+        }
+        Ok(())
     }
 
     /// Lends `visit` the bytes of each lane in turn. Inlined, so that the size and kind of access are constants.
@@ -134,6 +175,11 @@ impl<'a> Spaces<'a> {
                         let array = self.shared_arrays.get(start / SHARED_PAGE);
                         if !array.is_some_and(|array| array.start <= start && start + size <= array.end) {
                             return Err(shared_overrun(&self.shared_arrays, start, size).at(lane));
+                        }
+                        if launch.kernel.asynchronous {
+                            let checked =
+                                self.asynchronous.ordinary(start, access, request.warp, order, &launch.kernel);
+                            checked.map_err(|error| error.at(lane))?;
                         }
                         let shadow = &mut self.shared.shadow;
                         shadow.record(start..start + size, check(lane, true)).map_err(|found| report(lane, found))?;

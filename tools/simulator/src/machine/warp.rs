@@ -4,7 +4,7 @@ use super::Fault;
 use super::registers::{ALL, LANES, Mask, Register, Registers, lanes, lanes_where, vectorised};
 use super::spaces::Spaces;
 use crate::error::error;
-use crate::isa::{Copies, Instruction, Op};
+use crate::isa::{Copies, Instruction, Op, Products};
 use crate::ptx::Kernel;
 
 /// Lanes that are at the same instruction.
@@ -18,6 +18,7 @@ pub struct Warp {
     pub index: usize,
     pub registers: Registers,
     pub copies: Copies,
+    pub products: Products,
     /// The instruction that is running.
     pub pc: usize,
     /// The lanes that have not exited.
@@ -38,12 +39,13 @@ fn merge(paths: &mut Vec<Path>, pc: usize, mask: Mask) {
 
 impl Warp {
     pub fn new(index: usize, registers: Registers) -> Self {
-        let copies = Copies::default();
-        Self { index, registers, copies, pc: 0, live: 0, ready: Vec::new(), waiting: Vec::new(), executed: 0 }
+        let (copies, products) = Default::default();
+        Self { index, registers, copies, products, pc: 0, live: 0, ready: Vec::new(), waiting: Vec::new(), executed: 0 }
     }
 
     pub fn start(&mut self, live: Mask) {
         self.live = live;
+        self.products = Products::default();
         self.ready.push(Path { pc: 0, mask: live });
     }
 
@@ -70,11 +72,14 @@ impl Warp {
     fn follow(&mut self, Path { mut pc, mask }: Path, kernel: &Kernel, spaces: &mut Spaces) -> Result<(), Fault> {
         let next_rank = self.ready.last().map(|path| kernel.ranks[path.pc]);
         loop {
-            let Instruction { guard, op } = &kernel.instructions[pc];
+            let Instruction { guard, op, registers } = &kernel.instructions[pc];
             let active = guard.map_or(mask, |guard| guard.mask(&self.registers) & mask);
             self.pc = pc;
             self.executed += 1;
             pc += 1;
+            if kernel.asynchronous && active != 0 {
+                self.products.touch(registers, kernel).map_err(|error| error.at(active.trailing_zeros() as usize))?;
+            }
             match op {
                 _ if active == 0 => {}
                 Op::Compute(compute) => compute(&mut self.registers, active),
@@ -118,16 +123,22 @@ impl Warp {
         Ok(())
     }
 
-    /// Runs one collective whose members have all arrived or exited, if there is one.
+    /// Runs one collective whose members have all arrived or exited, or ends one wait, if there is one.
     fn complete_collective(&mut self, kernel: &Kernel, spaces: &mut Spaces) -> Result<bool, Fault> {
         // Lanes may meet at different `bar.warp.sync` instructions; other collectives need the same instruction.
         let mut at_warp_barrier = [0; LANES];
         for index in 0..self.waiting.len() {
             let Path { pc, mask } = self.waiting[index];
             let op = &kernel.instructions[pc].op;
+            self.pc = pc;
+            if let Op::Wait(attempt) = op
+                && attempt(self, spaces, mask)?
+            {
+                self.release(mask);
+                return Ok(true);
+            }
             let (Op::Collective { members, .. } | Op::WarpBarrier { members }) = op else { continue };
             let members = self.registers.read::<Mask>(*members);
-            self.pc = pc;
             if let Some(lane) = lanes(mask).find(|&lane| members[lane] >> lane & 1 == 0) {
                 let error = error!(CUDA_ERROR_ILLEGAL_INSTRUCTION, "the lane is not in its mask {:#x}", members[lane]);
                 return Err(error.at(lane));

@@ -30,6 +30,8 @@ pub struct Kernel {
     pub ranks: Vec<u32>,
     pub layout: Layout,
     pub dynamic_shared: Option<Register>,
+    /// Whether it has any of Hopper's asynchronous instructions, whose checks slow every other one.
+    pub asynchronous: bool,
 }
 
 #[derive(Default)]
@@ -101,11 +103,22 @@ impl Kernel {
             instructions.push(isa::decode(statement, &mut symbols).map_err(|message| format!("{message} in {place}"))?);
             listing.push(place);
         }
-        instructions.push(Instruction { guard: None, op: Op::Exit });
+        instructions.push(Instruction { guard: None, op: Op::Exit, registers: Vec::new() });
         listing.push("the end".into());
         let (layout, dynamic_shared) = symbols.finish();
         let (name, ranks) = (entry.name.into(), ranks(&instructions));
-        Ok(Self { name, max_threads: entry.max_threads, instructions, listing, ranks, layout, dynamic_shared })
+        let uses = |opcode| entry.statements.iter().any(|statement| statement.mnemonic.starts_with(opcode));
+        let asynchronous = ["wgmma", "mbarrier", "setmaxnreg"].into_iter().any(uses);
+        Ok(Self {
+            name,
+            max_threads: entry.max_threads,
+            instructions,
+            listing,
+            ranks,
+            layout,
+            dynamic_shared,
+            asynchronous,
+        })
     }
 
     pub fn static_shared_size(&self) -> usize {
@@ -118,7 +131,7 @@ impl Kernel {
 fn ranks(instructions: &[Instruction]) -> Vec<u32> {
     let end = instructions.len();
     let mut predecessors = vec![Vec::new(); end + 1];
-    for (pc, Instruction { guard, op }) in instructions.iter().enumerate() {
+    for (pc, Instruction { guard, op, .. }) in instructions.iter().enumerate() {
         let targets = match op {
             Op::Branch(target) => &[*target][..],
             Op::BranchIndexed { targets, .. } => targets,

@@ -58,6 +58,8 @@ pub enum Operand<'a> {
     Vector(Vec<Operand<'a>>),
     /// `[base+offset]`.
     Address(Box<Operand<'a>>, u64),
+    /// `[map, {x, y}]`.
+    Coordinates(Box<Operand<'a>>, Vec<Operand<'a>>),
 }
 
 pub fn parse(text: &str) -> Parsed<Source<'_>> {
@@ -206,6 +208,12 @@ fn operand<'a>(tokens: &mut Tokens<'a>) -> Parsed<Operand<'a>> {
         Ok(Operand::Vector(elements))
     } else if tokens.eat("[") {
         let base = operand(tokens)?;
+        if tokens.eat(",") {
+            tokens.expect("{")?;
+            let coordinates = tokens.list(operand)?;
+            tokens.expect("}").and_then(|()| tokens.expect("]"))?;
+            return Ok(Operand::Coordinates(Box::new(base), coordinates));
+        }
         let mut offset = 0u64;
         while tokens.eat("+") {
             offset = offset.wrapping_add(tokens.number()?);

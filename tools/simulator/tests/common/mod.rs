@@ -30,6 +30,15 @@ pub struct Shape {
     pub shared: u32,
 }
 
+/// How a dense matrix of bf16 is copied. Pairs give columns first.
+#[derive(Clone, Copy)]
+pub struct Boxes {
+    pub matrix: [u64; 2],
+    pub shape: [u32; 2],
+    /// The bytes in a swizzled line, or 16 for no swizzle.
+    pub swizzle: u32,
+}
+
 pub fn shape(blocks: u32, threads: u32) -> Shape {
     Shape { blocks, threads, shared: 0 }
 }
@@ -123,7 +132,38 @@ impl Gpu {
     }
 
     pub fn load(&self, source: &str) -> Result<sys::CUfunction, DriverError> {
-        self.load_cubin(&compile(source, &[&format!("-arch=sm_{}", self.arch()), "-lineinfo"]))
+        let target = format!("-arch=sm_{}{}", self.arch(), if self.arch() == 90 { "a" } else { "" });
+        self.load_cubin(&compile(source, &[&target, "-lineinfo"]))
+    }
+
+    pub fn tensor_map(&self, address: u64, boxes: Boxes) -> Result<Vec<u32>, DriverError> {
+        use sys::CUtensorMapSwizzle::*;
+        let swizzle = match boxes.swizzle {
+            32 => CU_TENSOR_MAP_SWIZZLE_32B,
+            64 => CU_TENSOR_MAP_SWIZZLE_64B,
+            128 => CU_TENSOR_MAP_SWIZZLE_128B,
+            _ => CU_TENSOR_MAP_SWIZZLE_NONE,
+        };
+        let mut map = sys::CUtensorMap { opaque: [0; 16] };
+        // SAFETY: each array has the length that two dimensions call for, and the address is only recorded.
+        unsafe {
+            sys::cuTensorMapEncodeTiled(
+                &mut map,
+                sys::CUtensorMapDataType::CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+                2,
+                address as *mut c_void,
+                boxes.matrix.as_ptr(),
+                &(2 * boxes.matrix[0]),
+                boxes.shape.as_ptr(),
+                [1, 1].as_ptr(),
+                sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
+                swizzle,
+                sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_NONE,
+                sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+            )
+        }
+        .result()?;
+        Ok(map.opaque.iter().flat_map(|&word| [word as u32, (word >> 32) as u32]).collect())
     }
 
     pub fn allocate(&self, bytes: usize) -> Result<u64, DriverError> {
