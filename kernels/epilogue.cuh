@@ -40,14 +40,15 @@ DEVICE float gelu_tanh(float x, float& slope) {
     return value;
 }
 
-// Starts a row of fragments, whose first column is `column`, from the bias or from zero.
-template <int COUNT>
-DEVICE void start_sums(float (&sums)[COUNT][4], const GemmArguments& args, int column) {
+// Starts rows of fragments, whose first column is `column`, from the bias or from zero.
+template <int ROWS, int COUNT>
+DEVICE void start_sums(float (&sums)[ROWS][COUNT][4], const GemmArguments& args, int column) {
     column += 2 * fragment_member();
+    int columns_left = FORWARD && args.bias ? int(args.columns) - column : 0;
     UNROLL for (int n = 0; n < COUNT; ++n) {
         Packed<float, 2> bias = {};
-        if (FORWARD && args.bias && column + 8 * n < args.columns) bias = load<2>(args.bias + column + 8 * n);
-        UNROLL for (int i = 0; i < 4; ++i) sums[n][i] = bias[i % 2];
+        if (8 * n < columns_left) bias = load<2>(args.bias + column + 8 * n);
+        UNROLL for (int i = 0; i < 4 * ROWS; ++i) sums[i / 4][n][i % 4] = bias[i % 2];
     }
 }
 

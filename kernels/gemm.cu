@@ -108,7 +108,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) gemm(const GemmArgument
     int row = warp_index() / WARPS_N * WARP_M, column = warp_index() % WARPS_N * WARP_N;
     bool inside = first_row + row < rows && first_column + column < columns;
     Sums sums;
-    UNROLL for (int m = 0; m < SUMS_M; ++m) start_sums(sums[m], args, first_column + column);
+    start_sums(sums, args, first_column + column);
     BiasSums<THREADS> bias(args, threadIdx.x, first_row, first_column);
     for (int stage = 0; depth < depth_end; depth += SLICE, stage = stage + 1 == STAGES ? 0 : stage + 1) {
         wait_for_copies<STAGES - 2>();

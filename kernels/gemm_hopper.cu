@@ -157,7 +157,7 @@ DEVICE void sum_tiles(const GemmArguments& args, const Schedule& schedule, Share
     for (unsigned index = blockIdx.x + (IN_TURN ? group * gridDim.x : 0); index < schedule.len(); index += (IN_TURN ? 2 : 1) * gridDim.x) {
         Work work = schedule[index];
         Sums sums;
-        UNROLL for (int m = 0; m < SUMS_M; ++m) start_sums(sums[m], args, work.column);
+        start_sums(sums, args, work.column);
         UNROLL for (int m = 0; m < SUMS_M; ++m) pin(sums[m]);
         if (IN_TURN) {
             // The other group's tile comes before this one, and has as many slices.

@@ -45,9 +45,9 @@ struct Barrier {
         if (lane_index() == 0) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
     }
 
-    // Waits for the end of the latest phase with this parity; before the first phase comes an odd one. A wait of a
-    // second or more can only be a fault, which had better stop the kernel than hang the GPU. It is counted in
-    // attempts, since a clock would also count the time for which another program has the GPU.
+    // Waits for the end of the latest phase with this parity; before the first phase comes an odd one. A wait of
+    // 2^27 attempts can only be a fault, which had better stop the kernel than hang the GPU. A clock would also count
+    // the time for which another program has the GPU.
     DEVICE void wait(unsigned parity) {
         asm volatile(
             "{ .reg .pred p; .reg .u32 attempts;\n"

@@ -2,16 +2,22 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use super::math::sigmoid;
 use crate::backend::Real;
 
 /// 1/√(2π)
 const PEAK_DENSITY: f64 = 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 
+/// Saturates at ±80, and lets a NaN through.
+#[inline(always)]
+fn exp<F: Real>(x: F) -> F {
+    let limit = F::of(80.0);
+    let x = if x > limit { limit } else { x };
+    (if x < -limit { -limit } else { x }).bounded_exp_m1() + F::one()
+}
+
 #[inline(always)]
 pub fn gelu<F: Real>(x: F) -> (F, F) {
-    let (exponent, limit) = (F::of(-0.5) * x * x, F::of(-80.0));
-    let bell = if exponent < limit { limit } else { exponent }.bounded_exp_m1() + F::one();
+    let bell = exp(F::of(-0.5) * x * x);
     let below = if size_of::<F>() == size_of::<f64>() {
         F::of(0.5 * libm::erfc(-x.widen() * FRAC_1_SQRT_2))
     } else {
@@ -32,9 +38,11 @@ pub fn gelu<F: Real>(x: F) -> (F, F) {
 pub fn gelu_tanh<F: Real>(x: F) -> (F, F) {
     const LINEAR: f64 = 4.0 * PEAK_DENSITY;
     const CUBIC: f64 = 0.044_715 * LINEAR;
-    let gate = sigmoid(x * (x * x).mul_add(F::of(CUBIC), F::of(LINEAR)));
+    let odds = exp(-x * (x * x).mul_add(F::of(CUBIC), F::of(LINEAR)));
+    let gate = (F::one() + odds).recip();
     let (value, steepness) = (x * gate, (x * x).mul_add(F::of(3.0 * CUBIC), F::of(LINEAR)));
-    (value, (value * (F::one() - gate)).mul_add(steepness, gate))
+    // 1 − gate, without the cancellation.
+    (value, (value * (odds * gate)).mul_add(steepness, gate))
 }
 
 #[cfg(test)]

@@ -8,11 +8,12 @@ use super::activation::{gelu, gelu_tanh};
 use super::math::{add_scaled, vectorised};
 use super::matmul::{GRADIENT_DEPTH, Strided, product};
 use super::memory::round;
+use super::transpose::product_along_depth;
 use crate::backend::Real;
 use crate::backend::ops::{Activation, Matmul, Pass, Then, Weight, WeightShape};
 
 /// The most rows and columns of a tile.
-const TILE: [usize; 2] = [384, 384];
+const TILE: [usize; 2] = [512, 384];
 /// A result with fewer tiles than this is cut into narrower ones, so that more threads can share it.
 const FEWEST_TILES: usize = 16;
 const NARROWEST: usize = 64;
@@ -68,11 +69,19 @@ pub fn matmul<F: Real>(op: Matmul<Cpu<F>>) {
     tasks.into_par_iter().with_max_len(1).for_each(|(Tile { row, column, rows }, mut slopes)| {
         let columns = rows[0].len();
         let mut sums = vec![F::zero(); rows.len() * columns];
-        let weight = match forward {
-            true => Strided::columns(&weight[column * depth..], depth),
-            false => Strided::rows(&weight[column..], width),
-        };
-        product(&mut sums, columns, Strided::rows(&op.input.values[row * depth..], depth), weight, depth, false);
+        let input = &op.input.values[row * depth..];
+        if forward {
+            product_along_depth(&mut sums, columns, input, &weight[column * depth..], depth);
+        } else {
+            product(
+                &mut sums,
+                columns,
+                Strided::rows(input, depth),
+                Strided::rows(&weight[column..], width),
+                depth,
+                false,
+            );
+        }
         vectorised!(for (index, (output, sums)) in rows.into_iter().zip(sums.chunks_mut(columns)).enumerate() {
             if let Some(bias) = bias {
                 add_scaled(sums, F::one(), &bias[column..]);
@@ -136,4 +145,53 @@ pub fn gradients<F: Real>(shape: WeightShape, operands: [&[F]; 2], weight: &mut 
             if accumulate { add_scaled(row, F::one(), sums) } else { row.copy_from_slice(sums) }
         });
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::ops::{At, Destination, WeightGradient};
+    use crate::backend::{Backend, Buffer, Lists, ListsLayout, Precision};
+
+    fn sums([rows, columns, depth]: [usize; 3], term: impl Fn(usize, usize, usize) -> f32) -> Vec<f32> {
+        (0..rows * columns).map(|at| (0..depth).map(|k| term(at / columns, at % columns, k)).sum()).collect()
+    }
+
+    /// Finite differences are too slow for sizes that are cut up. Small integers make every sum exact.
+    #[test]
+    fn tiles_add_up_to_the_plain_sums() -> crate::Result<()> {
+        let cpu = Cpu::<f32>::new(Some(2), Precision::F32)?;
+        for (count, outputs, inputs) in [(1, 72, 8), (19, 136, 264), (530, 520, 40)] {
+            let integers = |len: usize| (0..len).map(|index| ((index + len).pow(2) % 1009 % 9) as f32 - 4.0).collect();
+            let [w, x, dy]: [Vec<f32>; 3] = [(inputs + 1) * outputs, count * inputs, count * outputs].map(integers);
+            let upload = |values: &[f32]| cpu.operands(values.len()).and_then(|mut to| to.write(values).map(|()| to));
+            let (input, output_gradient, mut y, mut dx) = (upload(&x)?, upload(&dy)?, upload(&dy)?, upload(&x)?);
+            let (mut layout, shape) = (ListsLayout::default(), WeightShape { outputs, inputs, groups: 1 });
+            let (list, mut values, bias) = (layout.add(count), upload(&w)?.values, outputs * inputs);
+            let mut lists = Lists::new(&cpu, &layout)?;
+            lists.set(list, &vec![0; count])?;
+            lists.upload()?;
+            let (rows, at) = (lists.get(list), |start| At { buffer: &values, start });
+
+            let pass = Pass::Forward { bias: Some(at(bias)), activation: None, slopes: None };
+            cpu.matmul(Matmul { rows, pass, shape, weight: Weight::Values(at(0)), input: &input, output: &mut y })?;
+            let term = |i, j, k| if k < inputs { x[i * inputs + k] * w[j * inputs + k] } else { w[bias + j] };
+            assert!(*y.values == sums([count, outputs, inputs + 1], term));
+
+            let (pass, weight) = (Pass::Backward(Then::Times(&input)), Weight::Values(at(0)));
+            cpu.matmul(Matmul { rows, pass, shape, weight, input: &output_gradient, output: &mut dx })?;
+            let term = |i, j, k| dy[i * outputs + k] * w[k * inputs + j] * x[i * inputs + j];
+            assert!(*dx.values == sums([count, inputs, outputs], term));
+
+            let destination = Destination::Gradients { gradients: &mut values, weight: 0, bias, accumulate: false };
+            let output_gradient = &output_gradient;
+            cpu.weight_gradient(WeightGradient { rows, shape, input: &input, output_gradient, destination })?;
+            assert!(
+                values[..bias] == sums([outputs, inputs, count], |i, j, k| dy[k * outputs + i] * x[k * inputs + j])
+            );
+            let term = |i, _, k| if k < count { dy[k * outputs + i] } else { w[bias + i] };
+            assert!(values[bias..] == sums([outputs, 1, count + 1], term));
+        }
+        Ok(())
+    }
 }

@@ -17,6 +17,7 @@ mod pooling;
 mod rows;
 mod self_attention;
 mod threads;
+mod transpose;
 
 use std::marker::PhantomData;
 

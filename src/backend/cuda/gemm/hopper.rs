@@ -19,7 +19,7 @@ const MOST_STAGES: usize = 8;
 /// Shared memory besides the stages: room for eight warps to regroup their results, and the barriers.
 const OTHER_SHARED_BYTES: usize = 8 * 16 * 144 + 256;
 
-// What an H100's multiprocessor does in a cycle. These only rank the plans, and come from its data sheet, not from timing.
+// What an H100's multiprocessor does in a cycle. These are estimates, not measured on a GPU, and only rank the plans.
 const MULTIPLY_ADDS: usize = 2048;
 const FETCHED_BYTES: usize = 48;
 const WRITTEN_BYTES: usize = 24;
