@@ -111,3 +111,28 @@ fn cuda_matches_the_cpu_on_large_tiles() {
         check_cuda(cases([(8191, 768, 3072), (801, 768, 2304), (2049, 1024, 4096)]));
     }
 }
+
+/// Runs `cuda_matches_the_cpu` in a process of its own, with one variable set, and gives what it printed.
+fn rerun_with(variable: &str, value: &str) -> String {
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    command.args(["--ignored", "--exact", "operations::linear::cuda_matches_the_cpu"]);
+    let output = command.env_remove("WHEREFORE_GEMM").env(variable, value).output().unwrap();
+    String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
+}
+
+#[test]
+#[ignore = "needs a GPU or tools/simulate"]
+fn the_portable_kernel_matches_the_cpu_on_any_gpu() {
+    let printed = rerun_with("WHEREFORE_GEMM", "portable");
+    assert!(printed.contains("ok. 1 passed"), "{printed}");
+}
+
+#[test]
+#[ignore = "needs a GPU or tools/simulate"]
+fn a_faulty_hopper_kernel_is_refused() {
+    if cuda(Precision::Bf16).fingerprint().unwrap().ends_with("hopper") {
+        // Without the absolute value, GELU is wrong for negative inputs.
+        let printed = rerun_with("WHEREFORE_NVRTC_FLAGS", "-Dfabsf=float");
+        assert!(printed.contains("fails its check") && printed.contains("WHEREFORE_GEMM=portable"), "{printed}");
+    }
+}
