@@ -73,7 +73,8 @@ fn every_kernel_of_the_default_sizes_runs_on_each_architecture() {
         let launched: BTreeSet<&str> = trace.iter().flat_map(kernels).collect();
         let expected = "optimize embed embed_backward gemm head_attention head_classify head_concat head_mask head_mask_backward \
                         lstm lstm_backward pack pool pool_backward sum_partials";
-        assert_eq!(launched, expected.split(' ').collect(), "sm_{architecture}");
+        let hopper = (architecture == 90).then_some("gemm_hopper");
+        assert_eq!(launched, expected.split(' ').chain(hopper).collect(), "sm_{architecture}");
     }
 }
 
