@@ -1,17 +1,18 @@
 // Multi-head self-attention within each sequence of an unpadded batch.
 //
-// A block takes one head of WARPS tiles at a time, and each warp owns one tile's strip of 16 tokens. Short sequences lie
-// whole in a block, so each input is read once. A long one has blocks to itself, and the strips that a warp's own must
-// meet, its partners, stream through two stages of shared memory, WARPS in a round.
+// A block takes one head of WARPS tiles at a time, and each warp owns one tile's strip of 16 tokens. Short sequences
+// share a block, so each input is read once and each weight computed once. A long one has blocks to itself, and the
+// strips that a warp's own must meet, its partners, stream through two stages of shared memory, WARPS in a round.
 //
-// In the backward pass a warp sums the gradients of its own strip's queries and then of its keys and values, computing
-// the weights anew for each, so that no two warps add to the same sum.
+// In the backward pass only a strip's owner sums its gradients, so nothing is atomic. A long sequence has some blocks for
+// its queries and others for its keys and values, and both compute the weights.
 #include "dropout.cuh"
 #include "strips.cuh"
 
 constexpr int THREADS = WARPS * WARP;
 constexpr int ROUND = WARPS * STRIP;
 constexpr int HIDDEN = HEADS * HEAD_SIZE;
+constexpr int KEY_STRIDE = (FIRST_ONLY ? 2 : 3) * HIDDEN, QUERY_STRIDE = FIRST_ONLY ? HIDDEN : KEY_STRIDE;
 constexpr float LOG2_E = 1.44269504f, LN_2 = 0.693147181f;
 
 // A strip of keys with their values, or of queries with their outputs' gradients.
@@ -24,15 +25,15 @@ struct Task {
     Span keys, queries;
     int warp, head, own;
     bool as_keys;
-    // Whether the sequence lies whole in the block. Like `as_keys`, it is the same for all of a block's warps.
+    // Whether the sequence is short, and so lies whole in the block. Like `as_keys`, it is the same for all of a block's warps.
     bool whole;
     // The warp that holds a round's first partner.
     int first_warp;
 
     DEVICE Task(const AttentionInputs& inputs, int warp, unsigned item) : inputs(inputs), warp(warp), head(item % HEADS) {
         const Tile& tile = (*inputs.tiles)[item / HEADS * WARPS + warp];
-        keys = tile.tokens, own = tile.position, as_keys = tile.as_keys, whole = keys.len <= ROUND;
-        queries = inputs.first_only ? Span{tile.sequence, min(keys.len, 1u)} : keys;
+        keys = tile.tokens, own = tile.position, as_keys = tile.as_keys, whole = keys.len <= SHORT;
+        queries = FIRST_ONLY ? Span{tile.sequence, min(keys.len, 1u)} : keys;
         first_warp = whole ? warp - own / STRIP : 0;
     }
 
@@ -40,7 +41,7 @@ struct Task {
     DEVICE int fetched(int round) const { return round + (warp - first_warp) * STRIP; }
 
     // Whether there is no query at all for a long sequence's block to own.
-    DEVICE bool block_lacks_queries() const { return !whole && own / ROUND * ROUND >= queries.len; }
+    DEVICE bool block_lacks_queries() const { return FIRST_ONLY && !whole && own / ROUND * ROUND >= queries.len; }
 
     template <class T>
     DEVICE Rows<T> rows(T* matrix, unsigned stride, Span span, int strip) const {
@@ -48,9 +49,9 @@ struct Task {
     }
 
     template <class T>
-    DEVICE Rows<T> query_rows(T* matrix, int strip) const { return rows(matrix, inputs.query_stride, queries, strip); }
+    DEVICE Rows<T> query_rows(T* matrix, int strip) const { return rows(matrix, QUERY_STRIDE, queries, strip); }
     template <class T>
-    DEVICE Rows<T> key_rows(T* matrix, int strip) const { return rows(matrix, inputs.key_stride, keys, strip); }
+    DEVICE Rows<T> key_rows(T* matrix, int strip) const { return rows(matrix, KEY_STRIDE, keys, strip); }
     template <class T>
     DEVICE Rows<T> output_rows(T* matrix, int strip) const { return rows(matrix, HIDDEN, queries, strip); }
 
@@ -61,19 +62,19 @@ struct Task {
         UNROLL for (int i = 0; i < 2; ++i) stage[warp][i].fetch(key_rows(inputs.keys + i * HIDDEN, strip));
     }
 
-    // Multiplies by dropout's factors each of the squares, whose rows are the own strip and whose columns are `partner`.
-    template <bool AS_KEYS, class... Squares>
-    DEVICE void drop(const DropoutMask& mask, int partner, Squares&... squares) const {
+    // Applies dropout to weights whose rows are the own strip and whose columns are `partner`.
+    template <bool AS_KEYS>
+    DEVICE void drop(const DropoutMask& mask, int partner, Square& weights) const {
         if (mask.threshold == 0) return;
         for_each_element([&](int n, int i, int row, int column) {
             int query = AS_KEYS ? partner + column : own + row, key = AS_KEYS ? own + row : partner + column;
-            float factor = mask.factor(mask.start(keys.start + query, HEADS * LONGEST) + head * LONGEST + key);
-            ((squares[n][i] *= factor), ...);
+            weights[n][i] *= mask.factor(mask.start(keys.start + query, HEADS * LONGEST) + head * LONGEST + key);
         });
     }
 };
 
-// Calls `work(task)` for this block's share of the batch.
+// Calls `work(task)` for this block's share of the batch. A variable that `work` sets only in some branches must start as
+// zero, or it takes up its registers all the way round this loop.
 template <class Work>
 DEVICE void for_each_task(const AttentionInputs& inputs, Work work) {
     // The shuffle tells the compiler that all lanes agree on the task, and so on every branch.
@@ -84,6 +85,12 @@ DEVICE void for_each_task(const AttentionInputs& inputs, Work work) {
         work(Task(inputs, warp, item));
         __syncthreads();
     }
+}
+
+// Zero in the first `columns` columns, and past them so low that whatever is added gets no weight.
+DEVICE void start_scores(Square& scores, int columns) {
+    int mine = columns - 2 * fragment_member();
+    for_each_element([&](int n, int i, int, int) { scores[n][i] = 8 * n + i % 2 < mine ? 0.0f : LOWEST; });
 }
 
 DEVICE void finish_fetching() {
@@ -121,10 +128,10 @@ struct RunningSoftmax {
     DEVICE void add_round(const Task& task, const DropoutMask& mask, const Strip::Held& queries, const Pair* partners, int round) {
         int keys_left = task.keys.len - round;
         float bits = task.inputs.scale * LOG2_E, highest[2] = {LOWEST, LOWEST}, decay[2];
-        Square scores[WARPS];
+        Square scores[WARPS] = {};
         UNROLL for (int j = 0; j < WARPS; ++j) {
             if (j * STRIP >= keys_left) break;
-            for_each_element([&](int n, int i, int, int column) { scores[j][n][i] = j * STRIP + column < keys_left ? 0.0f : LOWEST; });
+            start_scores(scores[j], keys_left - j * STRIP);
             partners[j][0].add_dots(scores[j], queries);
             for_each_element([&](int n, int i, int, int) { highest[i / 2] = fmaxf(highest[i / 2], scores[j][n][i]); });
         }
@@ -138,7 +145,7 @@ struct RunningSoftmax {
             if (j * STRIP >= keys_left) break;
             for_each_element([&](int n, int i, int, int) { total[i / 2] += scores[j][n][i] = exp2f(scores[j][n][i] * bits - most[i / 2]); });
             task.drop<false>(mask, round + j * STRIP, scores[j]);
-            partners[j][1].add_weighted(sums, scores[j]);
+            partners[j][1].add_weighted(sums, Weights(scores[j]));
         }
     }
 };
@@ -155,7 +162,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, FORWARD_BLOCKS) attend(con
         finish_fetching();
         __syncthreads();
 
-        Strip::Held queries;
+        Strip::Held queries = {};
         if (asks) queries = own.hold();
         RunningSoftmax softmax;
         int free = for_each_round(
@@ -185,13 +192,52 @@ struct alignas(8) QueryTotals {
     float mean;
 };
 
+constexpr int SHORT_STRIPS = SHORT / STRIP;
+
 struct BackwardShared {
     Stage stages[2];
-    // For a long sequence's outputs on their way in, and for gradients on their way out.
-    Strip spare[WARPS];
+    union {
+        // A long sequence's outputs on their way in, and its gradients on their way out.
+        Strip strip;
+        // A short sequence's weights after dropout, and then its scores' gradients.
+        Shelf<2 * SHORT_STRIPS> shelf;
+    } spare[WARPS];
     alignas(16) QueryTotals totals[2][WARPS][STRIP];
 };
 static_assert(sizeof(BackwardShared) == BACKWARD_BYTES);
+
+// Where a warp's own strip, as the rows, meets a partner.
+struct Meeting {
+    // The weights before and after dropout, and the gradients of the latter.
+    Square weights = {}, kept = {}, gradients = {};
+
+    // `totals` are the queries'.
+    template <bool AS_KEYS>
+    DEVICE void weigh(const Task& task, const DropoutMask& mask, const Strip::Held (&own)[2], const Pair& pair, int partner,
+                      const QueryTotals* totals) {
+        int partners_left = (AS_KEYS ? task.queries.len : task.keys.len) - partner;
+        start_scores(weights, partners_left);
+        pair[0].add_dots(weights, own[0]);
+        for_each_element([&](int n, int i, int row, int column) {
+            float normaliser = totals[AS_KEYS ? column : row].normaliser * LOG2_E;
+            // Rows past the last query get no weight, since a short sequence's keys sum over them.
+            if (!AS_KEYS && task.own + row >= task.queries.len) normaliser = -LOWEST;
+            kept[n][i] = weights[n][i] = exp2f(weights[n][i] * (task.inputs.scale * LOG2_E) - normaliser);
+        });
+        task.drop<AS_KEYS>(mask, partner, kept);
+        pair[1].add_dots(gradients, own[1]);
+    }
+
+    // `mean(half, column)` is that of the query in this half of the lane's rows, or in this column.
+    template <class Mean>
+    DEVICE Weights score_gradients(float scale, Mean mean) const {
+        Square scores;
+        for_each_element([&](int n, int i, int, int column) {
+            scores[n][i] = (kept[n][i] * gradients[n][i] - weights[n][i] * mean(i / 2, column)) * scale;
+        });
+        return Weights(scores);
+    }
+};
 
 // One warp's backward pass. At first, stage 0 holds queries and stage 1 keys.
 struct Backward {
@@ -200,7 +246,7 @@ struct Backward {
     const DropoutMask& mask;
     BackwardShared& shared;
 
-    DEVICE Strip& spare() const { return shared.spare[task.warp]; }
+    DEVICE Strip& spare() const { return shared.spare[task.warp].strip; }
 
     DEVICE void fetch_queries(int stage, int strip) const {
         if (strip >= task.queries.len) return;
@@ -208,12 +254,13 @@ struct Backward {
         pair[0].fetch(task.query_rows(args.inputs.queries, strip));
         pair[1].fetch(task.output_rows(args.output_gradient, strip));
         if (!task.whole) spare().fetch(task.output_rows(args.output, strip));
-        const float* normaliser = args.normalisers + task.normaliser(min(strip + lane_index(), task.queries.len - 1));
-        if (lane_index() < STRIP) copy_word_async(&shared.totals[stage][task.warp][lane_index()].normaliser, normaliser, true);
+        int lane = fresh_lane();
+        const float* normaliser = args.normalisers + task.normaliser(strip + lane);
+        if (lane < STRIP) copy_word_async(&shared.totals[stage][task.warp][lane].normaliser, normaliser, strip + lane < task.queries.len);
     }
 
     // A long sequence's means: the diagonal of the product of the outputs and their gradients.
-    DEVICE void set_means_from_outputs(int stage, int strip) const {
+    DEVICE void set_means(int stage, int strip) const {
         if (strip >= task.queries.len) return;
         __syncwarp();
         Square dots = {};
@@ -223,73 +270,83 @@ struct Backward {
         });
     }
 
-    // The weights between the own strip and a partner, and their gradients after dropout. `totals` are the queries'.
-    template <bool AS_KEYS>
-    DEVICE void weigh(Square& weights, Square& gradients, const Strip::Held (&own)[2], const Pair& pair, int partner,
-                      const QueryTotals* totals) const {
-        int partners_left = (AS_KEYS ? task.queries.len : task.keys.len) - partner;
-        for_each_element([&](int n, int i, int, int column) { weights[n][i] = column < partners_left ? 0.0f : LOWEST, gradients[n][i] = 0.0f; });
-        pair[0].add_dots(weights, own[0]);
-        pair[1].add_dots(gradients, own[1]);
-        float bits = args.inputs.scale * LOG2_E;
-        for_each_element([&](int n, int i, int row, int column) {
-            weights[n][i] = exp2f(weights[n][i] * bits - totals[AS_KEYS ? column : row].normaliser * LOG2_E);
-        });
+    DEVICE void write_key_gradients(Strip& staging, const Sums<WIDTH>& of_keys, const Sums<WIDTH>& of_values) const {
+        staging.write(task.key_rows(args.key_gradients, task.own), of_keys);
+        staging.write(task.key_rows(args.key_gradients + HIDDEN, task.own), of_values);
     }
 
-    // A short sequence's means: its keys are all here, so its outputs need not be read.
-    DEVICE void set_means_from_weights(const Strip::Held (&own)[2]) const {
-        QueryTotals* totals = shared.totals[0][task.warp];
+    // The own strip's queries meet all their keys at once, so the means need no outputs.
+    DEVICE void short_queries(Sums<WIDTH>& sums) const {
+        const Pair &pair = shared.stages[0][task.warp], *partners = shared.stages[1] + task.first_warp;
+        Strip::Held own[2] = {pair[0].hold(), pair[1].hold()};
+        auto& shelf = shared.spare[task.warp].shelf;
+        Meeting meetings[SHORT_STRIPS];
         float means[2] = {};
-        _Pragma("unroll 1") for (int partner = 0; partner < task.keys.len; partner += STRIP) {
-            Square weights, gradients;
-            weigh<false>(weights, gradients, own, shared.stages[1][task.first_warp + partner / STRIP], partner, totals);
-            task.drop<false>(mask, partner, gradients);
-            for_each_element([&](int n, int i, int, int) { means[i / 2] += weights[n][i] * gradients[n][i]; });
+        UNROLL for (int j = 0; j < SHORT_STRIPS; ++j) {
+            if (j && j * STRIP >= task.keys.len) break;
+            Meeting& meeting = meetings[j];
+            meeting.weigh<false>(task, mask, own, partners[j], j * STRIP, shared.totals[0][task.warp]);
+            for_each_element([&](int n, int i, int, int) { means[i / 2] += meeting.kept[n][i] * meeting.gradients[n][i]; });
+            shelf.put(j, Weights(meeting.kept));
         }
-        UNROLL for (int half = 0; half < 2; ++half) {
-            float mean = row_sum(means[half]);
-            int row = fragment_group() + 8 * half;
-            // Past the last query, a weight is not normalised and may be infinite.
-            if (fragment_member() == 0) totals[row].mean = task.own + row < task.queries.len ? mean : 0.0f;
+        UNROLL for (int half = 0; half < 2; ++half) means[half] = row_sum(means[half]);
+        UNROLL for (int j = 0; j < SHORT_STRIPS; ++j) {
+            if (j && j * STRIP >= task.keys.len) break;
+            Weights scores = meetings[j].score_gradients(args.inputs.scale, [&](int half, int) { return means[half]; });
+            shelf.put(SHORT_STRIPS + j, scores);
+            partners[j][0].add_weighted(sums, scores);
         }
+    }
+
+    DEVICE void short_sequence() const {
+        bool asks = task.own < task.queries.len;
+        Sums<WIDTH> of_queries = {};
+        if (asks) short_queries(of_queries);
+        // Now the shelves are full, and no warp reads keys any more.
+        __syncthreads();
+        if (task.own >= task.keys.len) return;
+        Strip& staging = shared.stages[1][task.warp][0];
+        if (asks) staging.write(task.query_rows(args.query_gradients, task.own), of_queries);
+        Sums<WIDTH> of_keys = {}, of_values = {};
+        UNROLL for (int j = 0; j < SHORT_STRIPS; ++j) {
+            if (j && j * STRIP >= task.queries.len) break;
+            const Pair& pair = shared.stages[0][task.first_warp + j];
+            const auto& shelf = shared.spare[task.first_warp + j].shelf;
+            pair[1].add_weighted(of_values, shelf.transposed(task.own / STRIP));
+            pair[0].add_weighted(of_keys, shelf.transposed(SHORT_STRIPS + task.own / STRIP));
+        }
+        write_key_gradients(staging, of_keys, of_values);
     }
 
     // Writes the gradients of the own strip's queries, or of its keys and values.
     template <bool AS_KEYS>
-    DEVICE void differentiate() const {
+    DEVICE void long_sequence() const {
         int partners = AS_KEYS ? task.queries.len : task.keys.len;
         bool owns = task.own < (AS_KEYS ? task.keys.len : task.queries.len);
-        Strip::Held own[2];
-        if (owns) {
-            UNROLL for (int i = 0; i < 2; ++i) own[i] = shared.stages[AS_KEYS][task.warp][i].hold();
-            if (!AS_KEYS && task.whole) set_means_from_weights(own);
-        }
-        Sums<WIDTH> sums = {}, value_sums = {};
+        Strip::Held own[2] = {};
+        UNROLL for (int i = 0; i < 2; ++i)
+            if (owns) own[i] = shared.stages[AS_KEYS][task.warp][i].hold();
+        Sums<WIDTH> sums = {}, of_values = {};
         auto fetch = [&](int stage, int strip) { AS_KEYS ? fetch_queries(stage, strip) : task.fetch_keys(shared.stages[stage], strip); };
         auto arrive = [&](int stage, int strip) {
-            if (AS_KEYS) set_means_from_outputs(stage, strip);
+            if (AS_KEYS) set_means(stage, strip);
         };
         for_each_round(task, partners, !AS_KEYS, fetch, arrive, [&](int stage, int round) {
             int end = owns ? min(round + ROUND, partners) : 0;
-            _Pragma("unroll 1") for (int partner = round, warp = task.first_warp; partner < end; partner += STRIP, ++warp) {
+            _Pragma("unroll 1") for (int partner = round, warp = 0; partner < end; partner += STRIP, ++warp) {
                 const Pair& pair = shared.stages[stage][warp];
                 const QueryTotals* totals = AS_KEYS ? shared.totals[stage][warp] : shared.totals[0][task.warp];
-                Square weights, gradients, kept;
-                weigh<AS_KEYS>(weights, gradients, own, pair, partner, totals);
-                for_each_element([&](int n, int i, int, int) { kept[n][i] = weights[n][i]; });
-                task.drop<AS_KEYS>(mask, partner, kept);
-                for_each_element([&](int n, int i, int row, int column) {
-                    float mean = totals[AS_KEYS ? column : row].mean;
-                    gradients[n][i] = (kept[n][i] * gradients[n][i] - weights[n][i] * mean) * args.inputs.scale;
-                });
-                if (AS_KEYS) pair[1].add_weighted(value_sums, kept);
-                pair[0].add_weighted(sums, gradients);
+                auto mean = [&](int half, int column) { return totals[AS_KEYS ? column : fragment_group() + 8 * half].mean; };
+                Meeting meeting;
+                meeting.weigh<AS_KEYS>(task, mask, own, pair, partner, totals);
+                Weights scores = meeting.score_gradients(args.inputs.scale, mean);
+                if (AS_KEYS) pair[1].add_weighted(of_values, Weights(meeting.kept));
+                pair[0].add_weighted(sums, scores);
             }
         });
         if (!owns) return;
-        spare().write(AS_KEYS ? task.key_rows(args.key_gradients, task.own) : task.query_rows(args.query_gradients, task.own), sums);
-        if (AS_KEYS) spare().write(task.key_rows(args.key_gradients + HIDDEN, task.own), value_sums);
+        if (AS_KEYS) write_key_gradients(spare(), sums, of_values);
+        else spare().write(task.query_rows(args.query_gradients, task.own), sums);
     }
 };
 
@@ -303,11 +360,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BACKWARD_BLOCKS) attend_ba
         pass.fetch_queries(0, queries);
         task.fetch_keys(shared->stages[1], task.as_keys ? task.own : task.fetched(0));
         finish_fetching();
-        if (!task.whole) pass.set_means_from_outputs(0, queries);
+        if (!task.whole) pass.set_means(0, queries);
         __syncthreads();
-        if (!task.as_keys) pass.differentiate<false>();
-        // The keys need the means that the sequence's other warps have found.
-        if (task.whole) __syncthreads();
-        if (task.whole || task.as_keys) pass.differentiate<true>();
+        if (task.whole) pass.short_sequence();
+        else if (task.as_keys) pass.long_sequence<true>();
+        else pass.long_sequence<false>();
     });
 }

@@ -11,6 +11,13 @@ constexpr int WIDTH = round_up(HEAD_SIZE, 16);
 constexpr int PIECE = HEAD_SIZE % CHUNK ? 2 : CHUNK;
 static_assert(HEAD_SIZE % 2 == 0);
 
+// For code outside the inner loops: offsets made from `lane_index()` would be kept in registers for the whole kernel.
+DEVICE unsigned fresh_lane() {
+    unsigned lane;
+    asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+    return lane;
+}
+
 // 16 rows of sums, in fragments of 8 columns.
 template <int COLUMNS>
 using Sums = float[COLUMNS / 8][4];
@@ -26,10 +33,11 @@ DEVICE void for_each_element(Visit visit) {
 // Calls `visit(row, column, pair)` for each pair of neighbours that this lane holds.
 template <class Visit>
 DEVICE void for_each_pair(const Sums<WIDTH>& sums, Visit visit) {
+    unsigned lane = fresh_lane();
     UNROLL for (int half = 0; half < 2; ++half)
         UNROLL for (int n = 0; n < WIDTH / 8; ++n) {
             float pair[2] = {sums[n][2 * half], sums[n][2 * half + 1]};
-            visit(fragment_group() + 8 * half, 8 * n + 2 * fragment_member(), pair);
+            visit(lane / 4 + 8 * half, 8 * n + lane % 4 * 2, pair);
         }
 }
 
@@ -51,6 +59,21 @@ DEVICE void copy_word_async(void* to, const void* from, bool present) {
                  : "memory");
 }
 
+// This lane's row for an `ldmatrix` of a square's four matrices. Each order spares the moves between registers that the
+// other would need for its `mma`.
+template <int N>
+DEVICE const operand* down_first(const operand (&rows)[STRIP][N]) { return &rows[lane_index() % 16][lane_index() / 16 * 8]; }
+template <int N>
+DEVICE const operand* across_first(const operand (&rows)[STRIP][N]) {
+    return &rows[lane_index() % 8 + lane_index() / 16 * 8][lane_index() / 8 % 2 * 8];
+}
+
+// Left to itself, the compiler splits some of these stores into words.
+DEVICE void store_chunk_if(bool present, operand* to, const Packed<operand, CHUNK>& chunk) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(unsigned(present)),
+                 "l"(__cvta_generic_to_global(to)), "r"(chunk.words[0]), "r"(chunk.words[1]), "r"(chunk.words[2]), "r"(chunk.words[3]));
+}
+
 // `count` rows in global memory, at least one. A strip takes the first 16.
 template <class T>
 struct Rows {
@@ -58,15 +81,51 @@ struct Rows {
     unsigned stride;
     int count;
 
+    DEVICE T* at(int row, int column) const { return first + size_t(row) * stride + column; }
     // The last row stands in for those past it, which belong to another sequence or to none.
-    DEVICE T* operator[](int row) const { return at(min(row, count - 1), 0); }
+    DEVICE T* clamped(int row, int column) const { return at(min(row, count - 1), column); }
+};
 
-    // One instruction for each row, where the compiler would make five of the same sum.
-    DEVICE T* at(int row, int column) const {
-        T* element;
-        asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(element) : "r"(row), "r"(stride * unsigned(sizeof(T))), "l"(first + column));
-        __builtin_assume(__isGlobal(element));
-        return element;
+// A square rounded to operands, as the left side of a product. Pair i is half i % 2 of fragment i / 2.
+struct Weights {
+    Packed<operand, 2> pairs[4];
+
+    Weights() = default;
+
+    DEVICE explicit Weights(const Square& square) {
+        UNROLL for (int i = 0; i < 4; ++i) {
+            float low = square[i / 2][i % 2 * 2], high = square[i / 2][i % 2 * 2 + 1];
+#if BF16
+            pairs[i] = {round_pair_to_bf16(low, high)};
+#else
+            pairs[i] = {__float_as_uint(low), __float_as_uint(high)};
+#endif
+        }
+    }
+};
+
+// COUNT squares side by side in shared memory, where another warp can read them transposed.
+template <int COUNT>
+struct Shelf {
+    operand values[STRIP][COUNT * STRIP + CHUNK];
+
+    DEVICE void put(int index, const Weights& weights) {
+        unsigned lane = fresh_lane();
+        UNROLL for (int i = 0; i < 4; ++i) store(&values[lane / 4 + i % 2 * 8][index * STRIP + i / 2 * 8 + lane % 4 * 2], weights.pairs[i]);
+    }
+
+    DEVICE Weights transposed(int index) const {
+#if BF16
+        unsigned pairs[4];
+        load_matrices<true>(pairs, across_first(values) + index * STRIP);
+        Weights weights;
+        UNROLL for (int i = 0; i < 4; ++i) weights.pairs[i] = {pairs[i]};
+        return weights;
+#else
+        Square square;
+        for_each_element([&](int n, int i, int row, int column) { square[n][i] = values[column][index * STRIP + row]; });
+        return Weights(square);
+#endif
     }
 };
 
@@ -80,36 +139,33 @@ struct Strip {
         unsigned blocks[WIDTH / 16][4];
     };
 
-    template <class Visit>
-    DEVICE static void for_each_piece(Visit visit) {
-        constexpr unsigned ACROSS = WIDTH / PIECE;
-        // Read anew each time, or the compiler keeps every piece's offsets in registers for the whole kernel.
-        unsigned lane;
-        asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
-        UNROLL for (unsigned first = 0; first < STRIP * ACROSS; first += WARP) {
-            if (WARP % ACROSS == 0) visit(first / ACROSS + lane / ACROSS, lane % ACROSS * PIECE);
-            else visit((first + lane) / ACROSS, (first + lane) % ACROSS * PIECE);
-        }
+    // Calls `visit(here, there, present)` for this lane's pieces. It keeps its column and steps down the rows, so that
+    // the addresses differ by constants.
+    template <class T, class Visit>
+    DEVICE void for_each_piece(Rows<T> rows, Visit visit) {
+        constexpr int PIECES = WIDTH / PIECE, ACROSS = PIECES % WARP ? PIECES & -PIECES : WARP;
+        unsigned lane = fresh_lane();
+        int row = lane / ACROSS, column = lane % ACROSS * PIECE;
+        operand* here = &values[row][column];
+        T* there = rows.at(row, column);
+        UNROLL for (int down = 0; down < STRIP; down += WARP / ACROSS)
+            UNROLL for (int along = 0; along < WIDTH; along += ACROSS * PIECE) {
+                bool present = down < rows.count - row && (WIDTH == HEAD_SIZE || along + column < HEAD_SIZE);
+                visit(here + down * (WIDTH + CHUNK) + along, there + down * rows.stride + along, present);
+            }
     }
 
-    // Starts the copy. Whatever lies past the rows or the head becomes zero.
+    // Starts the copy. Whatever lies past the rows or the head is not read, and becomes zero.
     DEVICE void fetch(Rows<const operand> rows) {
-        for_each_piece([&](int row, int column) {
-            bool inside = WIDTH == HEAD_SIZE || column < HEAD_SIZE;
-            const operand* from = rows.at(min(row, rows.count - 1), inside ? column : 0);
-            if (PIECE == CHUNK) copy_async(&values[row][column], from, inside && row < rows.count);
-            else copy_word_async(&values[row][column], from, inside && row < rows.count);
+        for_each_piece(rows, [](operand* to, const operand* from, bool present) {
+            if (PIECE == CHUNK) copy_async(to, from, present);
+            else copy_word_async(to, from, present);
         });
-    }
-
-    template <bool TRANSPOSE>
-    DEVICE void block(unsigned (&to)[4], int index) const {
-        load_matrices<TRANSPOSE>(to, &values[lane_index() % 16][16 * index + lane_index() / 16 * 8]);
     }
 
     DEVICE Held hold() const {
         Held held;
-        UNROLL for (int k = 0; k < WIDTH / 16; ++k) block<false>(held.blocks[k], k);
+        UNROLL for (int k = 0; k < WIDTH / 16; ++k) load_matrices<false>(held.blocks[k], down_first(values) + 16 * k);
         return held;
     }
 
@@ -117,20 +173,19 @@ struct Strip {
     DEVICE void add_dots(Square& dots, const Held& left) const {
         UNROLL for (int k = 0; k < WIDTH / 16; ++k) {
             unsigned right[4];
-            // Across before down, so that each `mma` finds its two matrices in neighbouring registers.
-            load_matrices<false>(right, &values[lane_index() % 8 + lane_index() / 16 * 8][16 * k + lane_index() / 8 % 2 * 8]);
+            load_matrices<false>(right, across_first(values) + 16 * k);
             mma(dots[0], left.blocks[k], right[0], right[1]);
             mma(dots[1], left.blocks[k], right[2], right[3]);
         }
     }
 
     // sums[i] += Σ weights[i][j] this[j]
-    DEVICE void add_weighted(Sums<WIDTH>& sums, const Square& weights) const {
+    DEVICE void add_weighted(Sums<WIDTH>& sums, const Weights& weights) const {
         unsigned left[4];
-        UNROLL for (int i = 0; i < 4; ++i) left[i] = round_pair_to_bf16(weights[i / 2][i % 2 * 2], weights[i / 2][i % 2 * 2 + 1]);
+        UNROLL for (int i = 0; i < 4; ++i) left[i] = weights.pairs[i].words[0];
         UNROLL for (int n = 0; n < WIDTH / 16; ++n) {
             unsigned right[4];
-            block<true>(right, n);
+            load_matrices<true>(right, down_first(values) + 16 * n);
             mma(sums[2 * n], left, right[0], right[1]);
             mma(sums[2 * n + 1], left, right[2], right[3]);
         }
@@ -141,9 +196,9 @@ struct Strip {
         __syncwarp();
         for_each_pair(sums, [&](int row, int column, const float(&pair)[2]) { store(&values[row][column], pair); });
         __syncwarp();
-        for_each_piece([&](int row, int column) {
-            auto piece = load<PIECE>(&values[row][column]);
-            if (row < rows.count && column < HEAD_SIZE) store(rows.at(row, column), piece);
+        for_each_piece(rows, [](const operand* from, operand* to, bool present) {
+            if (PIECE == CHUNK) store_chunk_if(present, to, load<CHUNK>(from));
+            else if (present) store(to, load<PIECE>(from));
         });
     }
 };
@@ -161,22 +216,22 @@ struct Strip {
     DEVICE void add_dots(Square& dots, const Held& left) const {
         Held right = rows;
         _Pragma("unroll 1") for (int k = 0; k < HEAD_SIZE; k += PIECE) for_each_element([&](int n, int i, int row, int column) {
-            auto a = load<PIECE>(left[row] + k), b = load<PIECE>(right[column] + k);
+            auto a = load<PIECE>(left.clamped(row, k)), b = load<PIECE>(right.clamped(column, k));
             UNROLL for (int j = 0; j < PIECE; ++j) dots[n][i] += a[j] * b[j];
         });
     }
 
-    DEVICE void add_weighted(Sums<WIDTH>& sums, const Square& weights) const {
+    DEVICE void add_weighted(Sums<WIDTH>& sums, const Weights& weights) const {
         Held right = rows;
         _Pragma("unroll 1") for (int j = 0; j < min(right.count, STRIP); ++j) {
             float factors[2];
             UNROLL for (int half = 0; half < 2; ++half) {
-                float even = j < 8 ? weights[0][2 * half] : weights[1][2 * half];
-                float odd = j < 8 ? weights[0][2 * half + 1] : weights[1][2 * half + 1];
+                float even = j < 8 ? weights.pairs[half][0] : weights.pairs[2 + half][0];
+                float odd = j < 8 ? weights.pairs[half][1] : weights.pairs[2 + half][1];
                 factors[half] = __shfl_sync(ALL_LANES, j % 2 ? odd : even, j % 8 / 2, 4);
             }
             UNROLL for (int n = 0; n < ceil_div(HEAD_SIZE, 8); ++n) {
-                auto pair = load<2>(right[j] + min(8 * n + 2 * fragment_member(), HEAD_SIZE - 2));
+                auto pair = load<2>(right.at(j, min(8 * n + 2 * fragment_member(), HEAD_SIZE - 2)));
                 UNROLL for (int i = 0; i < 4; ++i) sums[n][i] += factors[i / 2] * pair[i % 2];
             }
         }

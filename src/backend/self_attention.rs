@@ -13,8 +13,8 @@ pub(super) const LONGEST: usize = 512;
 pub(super) const STRIP: usize = 16;
 /// The tiles that a block of the GPU takes at once, one for each warp.
 pub(super) const GROUP: usize = 4;
-/// The longest sequence that lies whole in one group.
-pub(super) const SHORT: usize = GROUP * STRIP;
+/// The longest sequence that shares a group with others.
+pub(super) const SHORT: usize = 2 * STRIP;
 
 shared_struct! {
     /// Up to 16 tokens of one sequence. A tile with no tokens fills up its group.
@@ -32,28 +32,24 @@ shared_struct! {
 
 /// The work list for a batch. A group holds either whole short sequences or a part of one long sequence.
 pub fn attention_tiles(sequences: &[Span]) -> Vec<Tile> {
-    // The longest go first, so that the last groups to finish are quick, and a group's warps have equal work.
+    // The longest go first, so that no short sequence straddles two groups, and the last groups to finish are quick.
     let mut order: Vec<(u32, Span)> = (0..).zip(sequences.iter().copied()).collect();
     order.sort_by_key(|(_, tokens)| Reverse(tokens.len.div_ceil(STRIP as u32)));
-    let fill_group = |tiles: &mut Vec<Tile>| tiles.resize(tiles.len().next_multiple_of(GROUP), Tile::zeroed());
     let mut tiles = Vec::new();
     for (sequence, tokens) in order {
         let strips = (tokens.len as usize).div_ceil(STRIP);
-        let (strips, listings) = if strips > GROUP { (strips.next_multiple_of(GROUP), 2) } else { (strips, 1) };
-        if tiles.len() % GROUP + strips > GROUP {
-            fill_group(&mut tiles);
-        }
+        let (strips, listings) = if strips * STRIP > SHORT { (strips.next_multiple_of(GROUP), 2) } else { (strips, 1) };
         for as_keys in (0..listings).rev() {
             tiles.extend((0..strips).map(|strip| Tile { tokens, sequence, position: (strip * STRIP) as u32, as_keys }));
         }
     }
-    fill_group(&mut tiles);
+    tiles.resize(tiles.len().next_multiple_of(GROUP), Tile::zeroed());
     tiles
 }
 
 /// The most tiles that a batch of this many tokens and sequences can have.
 pub fn most_attention_tiles(tokens: usize, sequences: usize) -> usize {
-    // Beyond one for the sequence, the most tiles for each token are those of the shortest long sequence: 16 for 65.
+    // Beyond one for each sequence, none has more than a tile for four tokens: the closest are 8 for 33 and 16 for 65.
     tokens / 4 + sequences + GROUP
 }
 

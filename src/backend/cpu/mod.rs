@@ -16,6 +16,7 @@ mod optimizer;
 mod pooling;
 mod rows;
 mod self_attention;
+mod small_products;
 mod threads;
 mod transpose;
 

@@ -8,179 +8,15 @@ use super::Cpu;
 use super::dropout::DropoutMask;
 use super::math::{dot, vectorised};
 use super::memory::round;
+use super::small_products::{LANES, Matrix, Rows, Vector};
 use super::threads::split_rows;
 use crate::backend::ops::{Attend, AttendBackward, AttentionInputs};
 use crate::backend::records::Span;
 use crate::backend::self_attention::{LONGEST, SHORT};
 use crate::backend::{Precision, Real};
 
-const LANES: usize = 16;
-/// The rows of a product that are summed at once: as many as AVX2's registers hold.
-const ROWS: usize = 6;
 /// A sequence's heads are separate tasks only as far as each task has this many weights.
 const WEIGHTS_PER_TASK: usize = 4096;
-
-#[derive(Clone, Copy, Default)]
-#[repr(align(64))]
-struct Vector<F>([F; LANES]);
-
-/// A small matrix whose rows are whole vectors. The lanes past its columns hold numbers that mean nothing.
-#[derive(Default)]
-struct Matrix<F> {
-    vectors: Vec<Vector<F>>,
-    rows: usize,
-    /// The vectors in a row.
-    across: usize,
-}
-
-impl<F: Real> Matrix<F> {
-    #[inline(always)]
-    fn reshape(&mut self, rows: usize, columns: usize) {
-        (self.rows, self.across) = (rows, columns.div_ceil(LANES));
-        self.vectors.resize(rows * self.across, Vector::default());
-    }
-
-    /// Vectors are stored by column, which is the order that products and the softmax read them in.
-    #[inline(always)]
-    fn column(&self, index: usize) -> &[Vector<F>] {
-        &self.vectors[index * self.rows..][..self.rows]
-    }
-
-    #[inline(always)]
-    fn columns_mut(&mut self) -> impl Iterator<Item = &mut [Vector<F>]> {
-        self.vectors.chunks_exact_mut(self.rows)
-    }
-
-    #[inline(always)]
-    fn copy(&mut self, from: Rows<F>) {
-        self.reshape(from.count, from.width);
-        for row in 0..from.count {
-            let (whole, rest) = from.row(row).as_chunks();
-            for (index, lanes) in whole.iter().enumerate() {
-                self.vectors[index * from.count + row].0 = *lanes;
-            }
-            if !rest.is_empty() {
-                self.vectors[whole.len() * from.count + row].0[..rest.len()].copy_from_slice(rest);
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn copy_transposed(&mut self, from: Rows<F>) {
-        self.reshape(from.width, from.count);
-        for row in 0..from.count {
-            for (vector, &value) in self.vectors[row / LANES * from.width..].iter_mut().zip(from.row(row)) {
-                vector.0[row % LANES] = value;
-            }
-        }
-    }
-
-    /// Sets this to the dot product of each of `keys` with each of `queries`.
-    #[inline(always)]
-    fn set_dots(&mut self, keys: Rows<F>, queries: Rows<F>, packed: &mut Self) {
-        packed.copy_transposed(queries);
-        self.reshape(keys.count, queries.count);
-        for first in (0..keys.count).step_by(ROWS) {
-            let mut left = [keys.values; ROWS];
-            for (offset, row) in left.iter_mut().enumerate() {
-                *row = keys.row((first + offset).min(keys.count - 1));
-            }
-            for (index, column) in self.columns_mut().enumerate() {
-                let mut sums = [Vector::default(); ROWS];
-                for (depth, right) in packed.column(index)[..keys.width].iter().enumerate() {
-                    for (sum, row) in sums.iter_mut().zip(left) {
-                        sum.add_scaled(row[depth], right);
-                    }
-                }
-                for (vector, sum) in column[first..].iter_mut().zip(sums) {
-                    *vector = sum;
-                }
-            }
-        }
-    }
-
-    /// Writes, for each query, the sum of the keys' `rows` under its weights.
-    #[inline(always)]
-    fn sum_over_keys(&self, rows: Rows<F>, packed: &mut Self, outputs: &mut [&mut [F]]) {
-        packed.copy(rows);
-        for (index, outputs) in outputs.chunks_mut(LANES).enumerate() {
-            for (group, outputs) in outputs.chunks_mut(ROWS).enumerate() {
-                // The last group overlaps the one before, to stay inside the vector.
-                let first = (group * ROWS).min(LANES - ROWS);
-                for across in 0..packed.across {
-                    let mut sums = [Vector::default(); ROWS];
-                    for (weights, right) in self.column(index).iter().zip(packed.column(across)) {
-                        for (offset, sum) in sums.iter_mut().enumerate() {
-                            sum.add_scaled(weights.0[first + offset], right);
-                        }
-                    }
-                    write(outputs, across, &sums[group * ROWS - first..]);
-                }
-            }
-        }
-    }
-
-    /// Writes, for each key, the sum of the queries' `rows` under its weights.
-    #[inline(always)]
-    fn sum_over_queries(&self, rows: Rows<F>, packed: &mut Self, outputs: &mut [&mut [F]]) {
-        packed.copy(rows);
-        for (group, outputs) in outputs.chunks_mut(ROWS).enumerate() {
-            for across in 0..packed.across {
-                let mut sums = [Vector::default(); ROWS];
-                for (index, rights) in packed.column(across).chunks(LANES).enumerate() {
-                    let column = self.column(index);
-                    let mut left = [&column[0]; ROWS];
-                    for (offset, weights) in left.iter_mut().enumerate() {
-                        *weights = &column[(group * ROWS + offset).min(self.rows - 1)];
-                    }
-                    for (lane, right) in (0..LANES).zip(rights) {
-                        for (sum, weights) in sums.iter_mut().zip(left) {
-                            sum.add_scaled(weights.0[lane], right);
-                        }
-                    }
-                }
-                write(outputs, across, &sums);
-            }
-        }
-    }
-}
-
-impl<F: Real> Vector<F> {
-    #[inline(always)]
-    fn add_scaled(&mut self, factor: F, values: &Self) {
-        for lane in 0..LANES {
-            self.0[lane] = factor.mul_add(values.0[lane], self.0[lane]);
-        }
-    }
-}
-
-/// Puts a sum in each output row, as its vector number `across`.
-#[inline(always)]
-fn write<F: Real>(outputs: &mut [&mut [F]], across: usize, sums: &[Vector<F>]) {
-    for (output, sum) in outputs.iter_mut().zip(sums) {
-        let output = &mut output[across * LANES..];
-        match output.first_chunk_mut() {
-            Some(whole) => *whole = sum.0,
-            None => output.copy_from_slice(&sum.0[..output.len()]),
-        }
-    }
-}
-
-/// One head's share of some rows of a matrix.
-#[derive(Clone, Copy)]
-struct Rows<'a, F> {
-    values: &'a [F],
-    stride: usize,
-    count: usize,
-    width: usize,
-}
-
-impl<'a, F> Rows<'a, F> {
-    #[inline(always)]
-    fn row(self, index: usize) -> &'a [F] {
-        &self.values[index * self.stride..][..self.width]
-    }
-}
 
 /// eˣ for an x that is at most about zero. Adding one to eˣ − 1 would lose a small weight's digits.
 #[inline(always)]
@@ -305,10 +141,12 @@ impl<'a, F: Real> Head<'a, F> {
                 }
             }
             for (key, (Vector(weights), Vector(gradients))) in weights.iter_mut().zip(gradients).enumerate() {
-                let factors = self.factors(index, key);
+                let (factors, before) = (self.factors(index, key), (*weights, *gradients));
                 for lane in 0..LANES {
-                    gradients[lane] = weights[lane] * (gradients[lane] - mean[lane]) * self.scale;
-                    weights[lane] *= factors[lane];
+                    gradients[lane] = before.0[lane] * (before.1[lane] - mean[lane]) * self.scale;
+                }
+                for lane in 0..LANES {
+                    weights[lane] = before.0[lane] * factors[lane];
                 }
                 round(self.precision, weights);
                 round(self.precision, gradients);

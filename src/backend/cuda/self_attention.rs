@@ -6,7 +6,7 @@ use super::launch::Launch;
 use crate::backend::Precision;
 use crate::backend::ops::{self, At, Attend, AttendBackward, Dropout, Tile};
 use crate::backend::records::{Step, shared_struct};
-use crate::backend::self_attention::{GROUP, LONGEST, STRIP};
+use crate::backend::self_attention::{GROUP, LONGEST, SHORT, STRIP};
 
 const THREADS: usize = 32 * GROUP;
 
@@ -17,9 +17,6 @@ shared_struct! {
         queries: In<Operand>,
         /// Each row's values follow its keys.
         keys: In<Operand>,
-        query_stride: u32,
-        key_stride: u32,
-        first_only: u32,
         scale: f32,
         dropout: Dropout,
     }
@@ -61,6 +58,7 @@ impl Footprint {
 fn plan(cuda: &Cuda, inputs: &ops::AttentionInputs<Cuda>) -> (Module, [Footprint; 2]) {
     let width = inputs.head_size.next_multiple_of(16);
     let strip_bytes = if cuda.precision == Precision::Bf16 { STRIP * (2 * width + 16) } else { 16 };
+    let spare_bytes = strip_bytes.max(STRIP * (2 * SHORT * cuda.operand_bytes() + 16));
     let lean = cuda.precision == Precision::Bf16 && width <= 64;
     // The driver keeps 1 KB for each block.
     let footprint = |warp_bytes: usize, registers_allow: usize| {
@@ -70,11 +68,13 @@ fn plan(cuda: &Cuda, inputs: &ops::AttentionInputs<Cuda>) -> (Module, [Footprint
             resident: registers_allow.min((cuda.gpu.shared_bytes + 1024) / (shared_bytes + 1024)),
         }
     };
-    let forward = footprint(4 * strip_bytes, if lean { 4 } else { 2 });
-    let backward = footprint(5 * strip_bytes + 4 * STRIP * size_of::<f32>(), if lean { 3 } else { 2 });
+    let forward = footprint(4 * strip_bytes, if lean { 5 } else { 2 });
+    let backward = footprint(4 * strip_bytes + spare_bytes + 4 * STRIP * size_of::<f32>(), if lean { 3 } else { 2 });
     let sizes = [
         ("HEADS", inputs.heads),
         ("HEAD_SIZE", inputs.head_size),
+        ("FIRST_ONLY", inputs.first_queries.is_some().into()),
+        ("SHORT", SHORT),
         ("LONGEST", LONGEST),
         ("WARPS", GROUP),
         ("STRIP_BYTES", strip_bytes),
@@ -94,15 +94,11 @@ fn first_key(inputs: &ops::AttentionInputs<Cuda>) -> usize {
 }
 
 fn arguments(inputs: &ops::AttentionInputs<Cuda>) -> AttentionInputs {
-    let first_only = inputs.first_queries.is_some();
     AttentionInputs {
         tiles: inputs.batch.tiles.into(),
         step: inputs.batch.step.into(),
         queries: inputs.first_queries.unwrap_or(inputs.projections).into(),
         keys: At { buffer: inputs.projections, start: first_key(inputs) }.into(),
-        query_stride: if first_only { inputs.hidden() } else { inputs.width() } as u32,
-        key_stride: inputs.width() as u32,
-        first_only: first_only.into(),
         scale: inputs.scale() as f32,
         dropout: inputs.dropout(),
     }

@@ -100,7 +100,7 @@ fn cuda_matches_the_cpu() {
         Attention::both(4, 6, &mixed_lengths(30, 20)),
         Attention::both(4, 26, &[17, 1, 65]),
         Attention::both(2, 64, &[1, 15, 16, 17, 33, 64, 65, 2, 32, 130]),
-        Attention::both(1, 8, &[512, 3]),
+        Attention::both(4, 6, &[512, 3]),
         Attention::both(1, 128, &[16, 65, 33]),
     ];
     let undropped = Attention::both(2, 64, &[15, 33, 65]).map(|case| Attention { rate: 0.0, ..case });
@@ -139,6 +139,40 @@ fn a_sequence_alone_equals_itself_in_a_batch() {
 fn on_cuda_a_sequence_alone_equals_itself_in_a_batch() {
     for precision in [Precision::F32, Precision::Bf16] {
         check_alone_equals_in_batch(&cuda(precision));
+    }
+}
+
+/// Every score is near −160, so the zeros that fill up a tile would get an infinite weight.
+#[derive(Debug)]
+struct LowScores(Attention);
+
+impl Case for LowScores {
+    fn run<B: Backend>(&self, rig: &mut Rig<B>) -> Result<()> {
+        let mut matrices = self.0.draw(rig);
+        for (part, shift) in matrices[0].chunks_mut(self.0.hidden()).zip([8.0, -8.0, 0.0].iter().cycle()) {
+            part.iter_mut().for_each(|value| *value += shift);
+        }
+        self.0.attend(rig, &matrices)
+    }
+}
+
+fn check_low_scores(backend: &impl Backend) {
+    let [case, _] = Attention::both(4, 6, &[3, 19, 70]);
+    for (name, values) in run(backend, &LowScores(case), None).results {
+        assert!(values.iter().all(|value| value.is_finite()), "{name} overflows");
+    }
+}
+
+#[test]
+fn low_scores_do_not_overflow() {
+    check_low_scores(&cpu::<f32>(Precision::F32));
+}
+
+#[test]
+#[ignore = "needs a GPU or tools/simulate"]
+fn on_cuda_low_scores_do_not_overflow() {
+    for precision in [Precision::F32, Precision::Bf16] {
+        check_low_scores(&cuda(precision));
     }
 }
 
