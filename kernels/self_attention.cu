@@ -6,114 +6,7 @@
 //
 // In the backward pass only a strip's owner sums its gradients, so nothing is atomic. A long sequence has some blocks for
 // its queries and others for its keys and values, and both compute the weights.
-#include "dropout.cuh"
-#include "strips.cuh"
-
-constexpr int THREADS = WARPS * WARP;
-constexpr int ROUND = WARPS * STRIP;
-constexpr int HIDDEN = HEADS * HEAD_SIZE;
-constexpr int KEY_STRIDE = (FIRST_ONLY ? 2 : 3) * HIDDEN, QUERY_STRIDE = FIRST_ONLY ? HIDDEN : KEY_STRIDE;
-constexpr float LOG2_E = 1.44269504f, LN_2 = 0.693147181f;
-
-// A strip of keys with their values, or of queries with their outputs' gradients.
-using Pair = Strip[2];
-using Stage = Pair[WARPS];
-
-// What one warp works on. Strips are named by the position of their first token in the sequence.
-struct Task {
-    const AttentionInputs& inputs;
-    Span keys, queries;
-    int warp, head, own;
-    bool as_keys;
-    // Whether the sequence is short, and so lies whole in the block. Like `as_keys`, it is the same for all of a block's warps.
-    bool whole;
-    // The warp that holds a round's first partner.
-    int first_warp;
-
-    DEVICE Task(const AttentionInputs& inputs, int warp, unsigned item) : inputs(inputs), warp(warp), head(item % HEADS) {
-        const Tile& tile = (*inputs.tiles)[item / HEADS * WARPS + warp];
-        keys = tile.tokens, own = tile.position, as_keys = tile.as_keys, whole = keys.len <= SHORT;
-        queries = FIRST_ONLY ? Span{tile.sequence, min(keys.len, 1u)} : keys;
-        first_warp = whole ? warp - own / STRIP : 0;
-    }
-
-    // The strip that this warp fetches for the round that starts at `round`.
-    DEVICE int fetched(int round) const { return round + (warp - first_warp) * STRIP; }
-
-    // Whether there is no query at all for a long sequence's block to own.
-    DEVICE bool block_lacks_queries() const { return FIRST_ONLY && !whole && own / ROUND * ROUND >= queries.len; }
-
-    template <class T>
-    DEVICE Rows<T> rows(T* matrix, unsigned stride, Span span, int strip) const {
-        return {matrix + (size_t(span.start + strip) * stride + head * HEAD_SIZE), stride, int(span.len) - strip};
-    }
-
-    template <class T>
-    DEVICE Rows<T> query_rows(T* matrix, int strip) const { return rows(matrix, QUERY_STRIDE, queries, strip); }
-    template <class T>
-    DEVICE Rows<T> key_rows(T* matrix, int strip) const { return rows(matrix, KEY_STRIDE, keys, strip); }
-    template <class T>
-    DEVICE Rows<T> output_rows(T* matrix, int strip) const { return rows(matrix, HIDDEN, queries, strip); }
-
-    DEVICE unsigned normaliser(int query) const { return queries.start * HEADS + head * queries.len + query; }
-
-    DEVICE void fetch_keys(Stage& stage, int strip) const {
-        if (strip >= keys.len) return;
-        UNROLL for (int i = 0; i < 2; ++i) stage[warp][i].fetch(key_rows(inputs.keys + i * HIDDEN, strip));
-    }
-
-    // Applies dropout to weights whose rows are the own strip and whose columns are `partner`.
-    template <bool AS_KEYS>
-    DEVICE void drop(const DropoutMask& mask, int partner, Square& weights) const {
-        if (mask.threshold == 0) return;
-        for_each_element([&](int n, int i, int row, int column) {
-            int query = AS_KEYS ? partner + column : own + row, key = AS_KEYS ? own + row : partner + column;
-            weights[n][i] *= mask.factor(mask.start(keys.start + query, HEADS * LONGEST) + head * LONGEST + key);
-        });
-    }
-};
-
-// Calls `work(task)` for this block's share of the batch. A variable that `work` sets only in some branches must start as
-// zero, or it takes up its registers all the way round this loop.
-template <class Work>
-DEVICE void for_each_task(const AttentionInputs& inputs, Work work) {
-    // The shuffle tells the compiler that all lanes agree on the task, and so on every branch.
-    int warp = __shfl_sync(ALL_LANES, warp_index(), 0);
-    unsigned items = inputs.tiles->len / WARPS * HEADS;
-    // Neighbouring blocks take the heads of the same tokens, and so read whole rows between them.
-    for (unsigned item = blockIdx.x; item < items; item += gridDim.x) {
-        work(Task(inputs, warp, item));
-        __syncthreads();
-    }
-}
-
-// Zero in the first `columns` columns, and past them so low that whatever is added gets no weight.
-DEVICE void start_scores(Square& scores, int columns) {
-    int mine = columns - 2 * fragment_member();
-    for_each_element([&](int n, int i, int, int) { scores[n][i] = 8 * n + i % 2 < mine ? 0.0f : LOWEST; });
-}
-
-DEVICE void finish_fetching() {
-    commit_copies();
-    wait_for_copies<0>();
-}
-
-// Calls `use(stage, round)` for each round of `partners` tokens, of which the first is already in `stage`, while
-// `fetch(stage, strip)` brings the next; `arrive(stage, strip)` follows the fetch. Returns the stage that is left free.
-template <class Fetch, class Arrive, class Use>
-DEVICE int for_each_round(const Task& task, int partners, int stage, Fetch fetch, Arrive arrive, Use use) {
-    // The first fetch replaces the warp's own strips, which it now holds.
-    __syncwarp();
-    for (int round = 0;; round += ROUND, stage ^= 1) {
-        bool last = round + ROUND >= partners;
-        if (!last) fetch(stage ^ 1, task.fetched(round + ROUND));
-        use(stage, round);
-        if (last) return stage ^ 1;
-        finish_fetching();
-        arrive(stage ^ 1, task.fetched(round + ROUND));
-        __syncthreads();
-    }
-}
+#include "attention_task.cuh"
 
 // The softmax of a strip of queries over the keys so far, and the sum of values that it weights. Scores are in bits.
 struct RunningSoftmax {
@@ -165,7 +58,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, FORWARD_BLOCKS) attend(con
         Strip::Held queries = {};
         if (asks) queries = own.hold();
         RunningSoftmax softmax;
-        int free = for_each_round(
+        int free = for_each_round<true>(
             task, task.keys.len, 1, [&](int stage, int strip) { task.fetch_keys(stages[stage], strip); }, [](int, int) {},
             [&](int stage, int round) {
                 if (asks) softmax.add_round(task, mask, queries, stages[stage] + task.first_warp, round);
@@ -211,13 +104,12 @@ struct Meeting {
     // The weights before and after dropout, and the gradients of the latter.
     Square weights = {}, kept = {}, gradients = {};
 
-    // `totals` are the queries'.
-    template <bool AS_KEYS>
-    DEVICE void weigh(const Task& task, const DropoutMask& mask, const Strip::Held (&own)[2], const Pair& pair, int partner,
-                      const QueryTotals* totals) {
+    // `own(i)` holds each strip of the own pair, and `totals` are the queries'.
+    template <bool AS_KEYS, class Own>
+    DEVICE void weigh(const Task& task, const DropoutMask& mask, Own own, const Pair& pair, int partner, const QueryTotals* totals) {
         int partners_left = (AS_KEYS ? task.queries.len : task.keys.len) - partner;
         start_scores(weights, partners_left);
-        pair[0].add_dots(weights, own[0]);
+        pair[0].add_dots(weights, own(0));
         for_each_element([&](int n, int i, int row, int column) {
             float normaliser = totals[AS_KEYS ? column : row].normaliser * LOG2_E;
             // Rows past the last query get no weight, since a short sequence's keys sum over them.
@@ -225,7 +117,7 @@ struct Meeting {
             kept[n][i] = weights[n][i] = exp2f(weights[n][i] * (task.inputs.scale * LOG2_E) - normaliser);
         });
         task.drop<AS_KEYS>(mask, partner, kept);
-        pair[1].add_dots(gradients, own[1]);
+        pair[1].add_dots(gradients, own(1));
     }
 
     // `mean(half, column)` is that of the query in this half of the lane's rows, or in this column.
@@ -265,9 +157,11 @@ struct Backward {
         __syncwarp();
         Square dots = {};
         spare().add_dots(dots, shared.stages[stage][task.warp][1].hold());
-        for_each_element([&](int n, int i, int row, int column) {
-            if (n == i / 2 && row == column) shared.totals[stage][task.warp][row].mean = dots[n][i];
-        });
+        unsigned lane = fresh_lane(), row = lane / 4;
+        UNROLL for (int half = 0; half < 2; ++half) {
+            float mean = row % 2 ? dots[half][2 * half + 1] : dots[half][2 * half];
+            if (row / 2 == lane % 4) shared.totals[stage][task.warp][row + 8 * half].mean = mean;
+        }
     }
 
     DEVICE void write_key_gradients(Strip& staging, const Sums<WIDTH>& of_keys, const Sums<WIDTH>& of_values) const {
@@ -277,8 +171,8 @@ struct Backward {
 
     // The own strip's queries meet all their keys at once, so the means need no outputs.
     DEVICE void short_queries(Sums<WIDTH>& sums) const {
-        const Pair &pair = shared.stages[0][task.warp], *partners = shared.stages[1] + task.first_warp;
-        Strip::Held own[2] = {pair[0].hold(), pair[1].hold()};
+        const Pair* partners = shared.stages[1] + task.first_warp;
+        auto own = [&](int i) { return shared.stages[0][task.warp][i].hold(); };
         auto& shelf = shared.spare[task.warp].shelf;
         Meeting meetings[SHORT_STRIPS];
         float means[2] = {};
@@ -323,15 +217,18 @@ struct Backward {
     DEVICE void long_sequence() const {
         int partners = AS_KEYS ? task.queries.len : task.keys.len;
         bool owns = task.own < (AS_KEYS ? task.keys.len : task.queries.len);
-        Strip::Held own[2] = {};
-        UNROLL for (int i = 0; i < 2; ++i)
-            if (owns) own[i] = shared.stages[AS_KEYS][task.warp][i].hold();
+        // Beside a wide head's two sums there are no registers for its own strips, which then keep their stage.
+        constexpr bool HOLDS = !AS_KEYS || WIDTH <= 64;
+        const Pair& own_pair = shared.stages[AS_KEYS][task.warp];
+        Strip::Held held[2] = {};
+        if (HOLDS && owns) held[0] = own_pair[0].hold(), held[1] = own_pair[1].hold();
+        auto own = [&](int i) { return HOLDS ? held[i] : own_pair[i].hold(); };
         Sums<WIDTH> sums = {}, of_values = {};
         auto fetch = [&](int stage, int strip) { AS_KEYS ? fetch_queries(stage, strip) : task.fetch_keys(shared.stages[stage], strip); };
         auto arrive = [&](int stage, int strip) {
             if (AS_KEYS) set_means(stage, strip);
         };
-        for_each_round(task, partners, !AS_KEYS, fetch, arrive, [&](int stage, int round) {
+        for_each_round<HOLDS>(task, partners, !AS_KEYS, fetch, arrive, [&](int stage, int round) {
             int end = owns ? min(round + ROUND, partners) : 0;
             _Pragma("unroll 1") for (int partner = round, warp = 0; partner < end; partner += STRIP, ++warp) {
                 const Pair& pair = shared.stages[stage][warp];

@@ -59,13 +59,13 @@ DEVICE void copy_word_async(void* to, const void* from, bool present) {
                  : "memory");
 }
 
-// This lane's row for an `ldmatrix` of a square's four matrices. Each order spares the moves between registers that the
+// A lane's row for an `ldmatrix` of a square's four matrices. Each order spares the moves between registers that the
 // other would need for its `mma`.
 template <int N>
-DEVICE const operand* down_first(const operand (&rows)[STRIP][N]) { return &rows[lane_index() % 16][lane_index() / 16 * 8]; }
+DEVICE const operand* down_first(const operand (&rows)[STRIP][N], unsigned lane) { return &rows[lane % 16][lane / 16 * 8]; }
 template <int N>
-DEVICE const operand* across_first(const operand (&rows)[STRIP][N]) {
-    return &rows[lane_index() % 8 + lane_index() / 16 * 8][lane_index() / 8 % 2 * 8];
+DEVICE const operand* across_first(const operand (&rows)[STRIP][N], unsigned lane) {
+    return &rows[lane % 8 + lane / 16 * 8][lane / 8 % 2 * 8];
 }
 
 // Left to itself, the compiler splits some of these stores into words.
@@ -117,7 +117,7 @@ struct Shelf {
     DEVICE Weights transposed(int index) const {
 #if BF16
         unsigned pairs[4];
-        load_matrices<true>(pairs, across_first(values) + index * STRIP);
+        load_matrices<true>(pairs, across_first(values, fresh_lane()) + index * STRIP);
         Weights weights;
         UNROLL for (int i = 0; i < 4; ++i) weights.pairs[i] = {pairs[i]};
         return weights;
@@ -165,7 +165,8 @@ struct Strip {
 
     DEVICE Held hold() const {
         Held held;
-        UNROLL for (int k = 0; k < WIDTH / 16; ++k) load_matrices<false>(held.blocks[k], down_first(values) + 16 * k);
+        const operand* row = down_first(values, fresh_lane());
+        UNROLL for (int k = 0; k < WIDTH / 16; ++k) load_matrices<false>(held.blocks[k], row + 16 * k);
         return held;
     }
 
@@ -173,7 +174,7 @@ struct Strip {
     DEVICE void add_dots(Square& dots, const Held& left) const {
         UNROLL for (int k = 0; k < WIDTH / 16; ++k) {
             unsigned right[4];
-            load_matrices<false>(right, across_first(values) + 16 * k);
+            load_matrices<false>(right, across_first(values, lane_index()) + 16 * k);
             mma(dots[0], left.blocks[k], right[0], right[1]);
             mma(dots[1], left.blocks[k], right[2], right[3]);
         }
@@ -185,7 +186,7 @@ struct Strip {
         UNROLL for (int i = 0; i < 4; ++i) left[i] = weights.pairs[i].words[0];
         UNROLL for (int n = 0; n < WIDTH / 16; ++n) {
             unsigned right[4];
-            load_matrices<true>(right, down_first(values) + 16 * n);
+            load_matrices<true>(right, down_first(values, lane_index()) + 16 * n);
             mma(sums[2 * n], left, right[0], right[1]);
             mma(sums[2 * n + 1], left, right[2], right[3]);
         }

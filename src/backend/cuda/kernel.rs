@@ -15,6 +15,7 @@ macro_rules! embedded {
 
 pub const HEADERS: &[(&str, &str)] = embedded![
     "attention.cuh",
+    "attention_task.cuh",
     "classify.cuh",
     "common.cuh",
     "dropout.cuh",

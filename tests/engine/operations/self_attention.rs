@@ -101,7 +101,7 @@ fn cuda_matches_the_cpu() {
         Attention::both(4, 26, &[17, 1, 65]),
         Attention::both(2, 64, &[1, 15, 16, 17, 33, 64, 65, 2, 32, 130]),
         Attention::both(4, 6, &[512, 3]),
-        Attention::both(1, 128, &[16, 65, 33]),
+        Attention::both(1, 128, &[16, 65, 20]),
     ];
     let undropped = Attention::both(2, 64, &[15, 33, 65]).map(|case| Attention { rate: 0.0, ..case });
     check_cuda(cases.into_iter().flatten().chain(undropped));
