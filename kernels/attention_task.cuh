@@ -76,9 +76,8 @@ template <class Work>
 DEVICE void for_each_task(const AttentionInputs& inputs, Work work) {
     // The shuffle tells the compiler that all lanes agree on the task, and so on every branch.
     int warp = __shfl_sync(ALL_LANES, warp_index(), 0);
-    unsigned items = inputs.tiles->len / WARPS * HEADS;
     // Neighbouring blocks take the heads of the same tokens, and so read whole rows between them.
-    for (unsigned item = blockIdx.x; item < items; item += gridDim.x) {
+    for (unsigned item = blockIdx.x; item < inputs.tiles->len / WARPS * HEADS; item += gridDim.x) {
         work(Task(inputs, warp, item));
         __syncthreads();
     }
