@@ -3,10 +3,10 @@
 use super::Cuda;
 use super::kernel::{In, ListOf, Module, Operand, Out};
 use super::launch::Launch;
-use crate::backend::Precision;
 use crate::backend::ops::{self, At, Attend, AttendBackward, Dropout, Tile};
 use crate::backend::records::{Step, shared_struct};
 use crate::backend::self_attention::{GROUP, LONGEST, SHORT, STRIP};
+use crate::backend::{Backend, Precision};
 
 const THREADS: usize = 32 * GROUP;
 
