@@ -46,6 +46,7 @@ pub struct DeviceOptions {
 }
 
 /// An open backend of either kind.
+#[expect(clippy::large_enum_variant, reason = "a program has one or two")]
 pub enum Device {
     Cpu(Cpu<f32>),
     Cuda(Cuda),

@@ -45,6 +45,44 @@ fn training_and_predicting_agree_with_the_cpu() {
 
 #[test]
 #[ignore = "needs tools/simulate"]
+fn both_tasks_agree_with_the_cpu_on_a_pretrained_encoder() {
+    let desk = Desk::new().with_small_corpus().with_checkpoints().with_relations();
+    for (task, file, encoder) in
+        [("conditional", "small.jsonl", "albert --hidden 6"), ("direction", "relations.jsonl", "bert")]
+    {
+        let start = String::from_utf8(desk.read(file)).unwrap().split_inclusive('\n').take(15).collect::<String>();
+        desk.write("few.jsonl", start);
+        let probabilities = |device: &str| {
+            desk.run(&format!("train {task} --data few.jsonl --encoder {encoder} --batch-size 3 --max-steps 2 --learning-rate 1e-3 --out run --overwrite {device}"));
+            desk.run(&format!("predict run few.jsonl {device}"))
+                .lines()
+                .iter()
+                .map(|line| number(&line["probability"]))
+                .collect::<Vec<_>>()
+        };
+        let expected = probabilities("--device cpu");
+        for (device, tolerance) in [("--precision f32", 1e-5), ("", 1e-2)] {
+            let worst = probabilities(device).iter().zip(&expected).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max);
+            assert!(worst <= tolerance, "{task}, {device:?}: {worst}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs tools/simulate"]
+fn a_batch_is_split_to_fit_a_small_gpu() {
+    let desk = Desk::new()
+        .with_small_corpus()
+        .with_checkpoints()
+        .with("WHEREFORE_SIM_MEMORY", 2_500_000)
+        .with("WHEREFORE_SIM_SMS", 1);
+    let train = format!("{TRAIN} --encoder albert --hidden 6 --max-steps 1 --overwrite --out run");
+    assert!(desk.run(&train).errors.contains("a batch is split"));
+    desk.refuses(&format!("{train} --split-tokens 100000"), &["out of memory"]);
+}
+
+#[test]
+#[ignore = "needs tools/simulate"]
 fn a_step_is_one_upload_and_one_replay_of_few_kernels() {
     let desk = traced();
     desk.run(&format!("bench --data small.jsonl {SMALL} --batches 3 --steps 9 --repeats 1"));
@@ -75,6 +113,32 @@ fn every_kernel_of_the_default_sizes_runs_on_each_architecture() {
                         lstm lstm_backward pack pool pool_backward sum_partials";
         let hopper = (architecture == 90).then_some("gemm_hopper");
         assert_eq!(launched, expected.split(' ').chain(hopper).collect(), "sm_{architecture}");
+    }
+}
+
+/// With heads of the published size, and no spill, as above.
+#[test]
+#[ignore = "needs tools/simulate"]
+fn every_transformer_kernel_runs_on_each_architecture() {
+    for architecture in [80, 89, 90] {
+        let desk = traced().with_checkpoints().with_relations().with("WHEREFORE_SIM_ARCH", architecture);
+        let mut config = desk.read_json("bert/config.json");
+        for (key, size) in
+            [("hidden_size", 128), ("num_attention_heads", 2), ("num_hidden_layers", 2), ("intermediate_size", 128)]
+        {
+            config[key] = size.into();
+        }
+        desk.write("bert/config.json", config.to_string());
+        for workload in ["w2 --data small.jsonl", "w3 --data relations.jsonl"] {
+            desk.run(&format!(
+                "bench --workload {workload} --encoder bert --seeded --batch-size 2 --batches 1 --steps 1 --repeats 1"
+            ));
+        }
+        let trace = trace(&desk);
+        let launched: BTreeSet<&str> = trace.iter().flat_map(kernels).collect();
+        for kernel in ["normalise", "normalise_backward", "move_rows", "classify", "gradient_norm", "lamb_update"] {
+            assert!(launched.contains(kernel), "sm_{architecture} ran no {kernel}: {launched:?}");
+        }
     }
 }
 
@@ -111,7 +175,9 @@ fn with_no_gpu_auto_takes_the_cpu_and_says_so() {
 #[ignore = "needs tools/simulate"]
 fn gradcheck_passes_in_both_precisions() {
     for precision in ["f32", "bf16"] {
-        Desk::new().run(&format!("gradcheck --device cuda --only WE-SA --precision {precision}"));
+        for only in ["WE-SA+C+P", "ALBERT"] {
+            Desk::new().run(&format!("gradcheck --device cuda --only {only} --precision {precision}"));
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod conditional;
 mod cuda;
+mod pretrained;
 
 use std::io::Write;
 use std::path::PathBuf;
