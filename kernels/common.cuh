@@ -113,7 +113,8 @@ DEVICE void block_sum(float (&values)[N]) {
 
 constexpr float LOWEST = -3.0e38f;
 
-DEVICE float sigmoid(float x) { return 1.0f / (1.0f + expf(fminf(-x, 80.0f))); }
+// A comparison, unlike `fminf`, lets a NaN through to where it is noticed.
+DEVICE float sigmoid(float x) { return 1.0f / (1.0f + expf(x < -80.0f ? 80.0f : -x)); }
 DEVICE float log_sigmoid(float x) { return fminf(x, 0.0f) - log1pf(expf(-fabsf(x))); }
 
 // Of the logit of a class against the other, with its derivative.

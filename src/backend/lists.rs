@@ -56,12 +56,14 @@ impl ListsLayout {
 /// Several lists: set them on the host, then upload them together.
 pub struct Lists<B: Backend> {
     host: Vec<u32>,
+    /// The end of the furthest items set since the last upload. Nothing beyond it need be sent.
+    end: usize,
     device: B::Indices,
 }
 
 impl<B: Backend> Lists<B> {
     pub fn new(backend: &B, layout: &ListsLayout) -> Result<Self> {
-        Ok(Self { host: vec![0; layout.words], device: backend.inbox(layout.words)? })
+        Ok(Self { host: vec![0; layout.words], end: 0, device: backend.inbox(layout.words)? })
     }
 
     pub fn set<T: Pod>(&mut self, id: ListId<T>, items: &[T]) -> Result<()> {
@@ -71,11 +73,12 @@ impl<B: Backend> Lists<B> {
         let words = bytemuck::cast_slice(items);
         self.host[id.start] = items.len() as u32;
         self.host[id.start + HEADER..][..words.len()].copy_from_slice(words);
+        self.end = self.end.max(id.start + HEADER + words.len());
         Ok(())
     }
 
     pub fn upload(&mut self) -> Result<()> {
-        self.device.write(&self.host)
+        self.device.write(&self.host[..std::mem::take(&mut self.end)])
     }
 
     pub fn get<T>(&self, id: ListId<T>) -> List<'_, B, T> {

@@ -65,11 +65,12 @@ impl<B: Backend> DeviceBatch<B> {
             conditions: layout.add(clauses),
             samples: layout.add(samples),
             samples_by_length: layout.add(samples),
-            distinct_words: layout.add(positions.min(sorted_rows.unwrap_or(0))),
             positions: layout.add(positions),
             lookups: layout.add(for_transformer(LOOKUPS * words)),
             first_tokens: layout.add(for_transformer(clauses)),
             tiles: layout.add(for_transformer(most_attention_tiles(words, clauses))),
+            // Last, since most of its room goes unused, and that is then not uploaded.
+            distinct_words: layout.add(positions.min(sorted_rows.unwrap_or(0))),
             lists: Lists::new(backend, &layout)?,
         })
     }

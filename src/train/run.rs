@@ -50,7 +50,7 @@ pub struct Report {
     /// `baselines`, and for direction `errors`.
     #[serde(flatten)]
     pub comparisons: Map<String, Value>,
-    /// In training steps, without evaluation.
+    /// In training steps after the first, without evaluation.
     pub samples_per_second: f64,
     pub device: String,
     pub precision: Precision,
@@ -148,11 +148,15 @@ impl<'a, B: Backend<Real = f32>> Run<'a, B> {
                 self.samples_seen += batch.samples();
                 let (step, steps_in_epoch) = (index + 1, index % schedule.steps_per_epoch() + 1);
                 let epoch_ends = steps_in_epoch == schedule.steps_per_epoch() || step == steps;
-                if epoch_ends || timed_from.elapsed() >= PROGRESS_INTERVAL {
+                if step == 1 || epoch_ends || timed_from.elapsed() >= PROGRESS_INTERVAL {
                     let (epoch, loss) = (self.epochs.len() + 1, self.trainer.loss()? / steps_in_epoch as f64);
                     self.time_in_steps += timed_from.elapsed();
                     let samples_per_second = self.samples_per_second();
                     (self.on_event)(Event::Progress { step, steps, epoch, loss, samples_per_second });
+                    // The first step compiles and captures, so it is no measure of the others.
+                    if step == 1 && steps > 1 {
+                        (self.samples_seen, self.time_in_steps) = (0, Duration::ZERO);
+                    }
                     if epoch_ends {
                         self.end_epoch(loss)?;
                     }
@@ -189,6 +193,10 @@ impl<'a, B: Backend<Real = f32>> Run<'a, B> {
         let (mut model, (best_epoch, best)) = (self.trainer.into_model(), self.best);
         let parameters =
             if best_epoch > 0 { &best } else { &model.parameters.values }.read(0..model.layout().size())?;
+        // A loss shows only the updates before it, so nothing has looked at the last.
+        if !parameters.iter().fold(true, |finite, parameter| finite & parameter.is_finite()) {
+            return Err(Error::Numerical("the weights are no longer finite: try a lower `--learning-rate`".into()));
+        }
         model.parameters.write(backend, &parameters)?;
         let verdicts = self.inference.run(backend, &model, &task.test)?;
         if verdicts.len() > 1

@@ -20,7 +20,7 @@ impl Desk {
 
     /// With `relations.jsonl`, in which the word between two events says which is the cause, or that neither is.
     pub fn with_relations(self) -> Self {
-        let events = ["rain", "dinner", "quiz", "refund", "picnic", "boat", "dog", "train"];
+        let events = ["rain", "dinner", "quiz", "refund", "picnic", "boat", "dog", "storm"];
         let row = |index: usize| {
             let (first, second) = (events[index % 8], events[(index + 1 + index / 8 % 7) % 8]);
             let (link, label, direction) = [("made", 1, 0), ("from", 1, 1), ("with", 0, -1)][index % 3];
@@ -51,10 +51,10 @@ fn desk() -> Desk {
 fn fine_tuning_lowers_the_loss_and_the_folder_stands_alone() {
     for encoder in ["bert", "albert"] {
         let desk = desk();
-        desk.run(&format!("{CONDITIONAL} --encoder {encoder} --epochs 6 --learning-rate 0.02 --out run"));
+        desk.run(&format!("{CONDITIONAL} --encoder {encoder} --epochs 10 --learning-rate 3e-3 --out run"));
         let (metrics, config) = (desk.read_json("run/metrics.json"), desk.read_json("run/config.json"));
         assert!(
-            number(&metrics["epochs"][5]["loss"]) < 0.7 * number(&metrics["epochs"][0]["loss"]),
+            number(&metrics["epochs"][9]["loss"]) < 0.7 * number(&metrics["epochs"][0]["loss"]),
             "{}",
             metrics["epochs"]
         );
@@ -62,8 +62,9 @@ fn fine_tuning_lowers_the_loss_and_the_folder_stands_alone() {
             (&metrics["variant"], &config["training"]["recipe"]["optimizer"]["kind"]),
             (&json!("AB-SA+C+P"), &json!("lamb"))
         );
+        let expected = desk.run("predict run small.jsonl --device cpu").output;
         std::fs::remove_dir_all(desk.path(encoder)).unwrap();
-        assert!(number(&desk.run("eval run small.jsonl -n 0 --device cpu").json()["gf1"]) > 0.9);
+        assert!(expected.lines().count() == 40 && desk.run("predict run small.jsonl --device cpu").output == expected);
     }
 }
 

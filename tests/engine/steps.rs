@@ -2,7 +2,7 @@
 
 use wherefore::Result;
 use wherefore::backend::ops::Rule;
-use wherefore::backend::{Backend, Cpu, Precision};
+use wherefore::backend::{Backend, Cpu, Precision, Real};
 use wherefore::data::{Encoded, WordIds};
 use wherefore::models::conditional::{ClauseEncoder, Config, Context, Objective, Words};
 use wherefore::models::{Architecture, Batch, Batcher, Capacity, Inference, Model, Transformer, check_gradients};
@@ -238,4 +238,28 @@ fn a_sample_alone_equals_itself_in_a_batch() {
 #[ignore = "needs a GPU or tools/simulate"]
 fn a_sample_alone_equals_itself_in_a_batch_on_cuda() {
     assert_alone_equals_in_a_batch(&cuda(Precision::Bf16), 0.0);
+}
+
+fn assert_nan_is_refused<B: Backend>(backend: &B) {
+    for case in kinds() {
+        let model = Model::new(backend, &case.architecture, |layout| {
+            let mut values = layout.random(3);
+            values[layout.tensors()[0].range()].fill(B::Real::of(f64::NAN));
+            Ok(values)
+        });
+        let outcome =
+            Inference::new(&case.architecture).run(backend, &model.unwrap(), &Encoded::from_word_ids(&case.samples(2)));
+        assert!(matches!(outcome, Err(wherefore::Error::Numerical(_))), "{case:?}: {outcome:?}");
+    }
+}
+
+#[test]
+fn an_output_that_is_not_a_number_is_an_error() {
+    assert_nan_is_refused(&cpu::<f32>(Precision::F32));
+}
+
+#[test]
+#[ignore = "needs a GPU or tools/simulate"]
+fn an_output_that_is_not_a_number_is_an_error_on_cuda() {
+    assert_nan_is_refused(&cuda(Precision::Bf16));
 }

@@ -53,7 +53,7 @@ impl Compiler {
             self.nvrtc.compile("module.cu", &format!("#include \"{name}\""), &headers, &self.flags).map_err(|log| {
                 let (major, minor) = self.nvrtc.version;
                 Error::Device(format!(
-                    "NVRTC {major}.{minor} cannot compile {name}. A newer NVRTC may know this GPU.\n{}{log}",
+                    "NVRTC {major}.{minor} cannot compile {name}. WHEREFORE_NVRTC can name another.\n{}{log}",
                     module.macros
                 ))
             })?;

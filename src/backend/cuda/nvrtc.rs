@@ -52,8 +52,8 @@ fn candidates(major: u32) -> Vec<PathBuf> {
 }
 
 impl Nvrtc {
-    /// Finds a version whose cubins a driver for CUDA `driver_major` can load.
-    pub(super) fn find(driver_major: u32) -> Result<Self, String> {
+    /// Finds a version that knows the architecture, and whose cubins a driver for CUDA `driver_major` can load.
+    pub(super) fn find(driver_major: u32, architecture: u32) -> Result<Self, String> {
         let newest = driver_major.min(NEWEST_MAJOR);
         let wheel = if newest == NEWEST_MAJOR { "nvidia-cuda-nvrtc" } else { "nvidia-cuda-nvrtc-cu12" };
         let fix = format!(
@@ -62,7 +62,8 @@ impl Nvrtc {
         );
         let Some(chosen) = std::env::var_os("WHEREFORE_NVRTC").filter(|path| !path.is_empty()) else {
             let mut found = (OLDEST_MAJOR..=newest).rev().flat_map(candidates).filter_map(|path| Self::open(path).ok());
-            return found.next().ok_or(format!("there is a GPU, but NVRTC was not found: {fix}"));
+            let missing = format!("there is a GPU, but no NVRTC that knows sm_{architecture} was found: {fix}");
+            return found.find(|nvrtc| nvrtc.knows(architecture)).ok_or(missing);
         };
         let nvrtc =
             Self::open(chosen.into()).map_err(|cause| format!("WHEREFORE_NVRTC is not NVRTC ({cause}): {fix}"))?;
@@ -70,7 +71,28 @@ impl Nvrtc {
         if !(OLDEST_MAJOR..=driver_major).contains(&major) {
             return Err(format!("NVRTC {major}.{minor} does not go with a driver for CUDA {driver_major}: {fix}"));
         }
+        if !nvrtc.knows(architecture) {
+            return Err(format!("NVRTC {major}.{minor} cannot compile for sm_{architecture}: {fix}"));
+        }
         Ok(nvrtc)
+    }
+
+    fn knows(&self, architecture: u32) -> bool {
+        let get = |name| {
+            // SAFETY: both functions below have this signature in nvrtc.h.
+            unsafe { self.symbol::<unsafe extern "C" fn(*mut c_int) -> c_int>(name) }
+        };
+        let (Ok(count_known), Ok(list_known)) = (get("nvrtcGetNumSupportedArchs"), get("nvrtcGetSupportedArchs"))
+        else {
+            return false;
+        };
+        let mut count = 0;
+        // SAFETY: the pointer is to a live integer.
+        unsafe { count_known(&mut count) };
+        let mut known = vec![0; count as usize];
+        // SAFETY: there is room for as many as NVRTC has just said there are.
+        unsafe { list_known(known.as_mut_ptr()) };
+        known.contains(&(architecture as c_int))
     }
 
     fn open(path: PathBuf) -> Result<Self, String> {

@@ -49,7 +49,7 @@ impl Probe {
     pub fn run() -> Self {
         let gpu = find_gpu();
         let nvrtc = match &gpu {
-            Ok(Ok(gpu)) => Nvrtc::find(gpu.driver / 1000),
+            Ok(Ok(gpu)) => Nvrtc::find(gpu.driver / 1000, gpu.architecture),
             _ => Err("not looked for".into()),
         };
         Self { gpu, nvrtc }
@@ -74,9 +74,10 @@ impl Probe {
 }
 
 fn find_gpu() -> Result<Result<Gpu, Absent>, String> {
+    let device_is_there = Path::new("/dev/nvidiactl").exists();
     // SAFETY: this loads NVIDIA's driver library, whose initialisers are sound to run.
     if !unsafe { sys::is_culib_present() } {
-        if Path::new("/dev/nvidia0").exists() {
+        if device_is_there {
             return Err("there is an NVIDIA GPU, but libcuda.so.1 cannot be loaded: install the driver's libraries, \
                         or add their folder to LD_LIBRARY_PATH"
                 .into());
@@ -85,6 +86,12 @@ fn find_gpu() -> Result<Result<Gpu, Absent>, String> {
     }
     let failed = |error| format!("NVIDIA's driver failed with {}: check it with `nvidia-smi`", describe(error));
     match result::init() {
+        Err(DriverError(CUresult::CUDA_ERROR_STUB_LIBRARY)) if device_is_there => {
+            return Err(
+                "the libcuda.so that was found is a toolkit's stub: take its `stubs` folder out of LD_LIBRARY_PATH"
+                    .into(),
+            );
+        }
         Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_STUB_LIBRARY)) => {
             return Ok(Err(Absent("NVIDIA's driver shows no device".into())));
         }
