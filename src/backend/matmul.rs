@@ -2,15 +2,14 @@
 //!
 //! A product, with its bias, is rounded to the operands' precision before anything else is done to it.
 
-use super::ops::{Activation, At, Partials};
+use super::ops::{Activation, At};
 use super::{Backend, List};
 
-/// A weight matrix: `groups` blocks of `outputs` rows by `inputs` columns. Both are multiples of 8.
+/// A weight matrix: `outputs` rows by `inputs` columns. Both are multiples of 8.
 #[derive(Clone, Copy, Debug)]
 pub struct WeightShape {
     pub outputs: usize,
     pub inputs: usize,
-    pub groups: usize,
 }
 
 /// Where a weight matrix lies. It starts at a multiple of 8.
@@ -41,7 +40,7 @@ impl<B: Backend> Pass<'_, B> {
     pub const BACKWARD: Self = Self::Backward(Then::Nothing);
 }
 
-/// Multiplies a matrix, with a row for each item of `rows`, by a weight matrix of one group.
+/// Multiplies a matrix, with a row for each item of `rows`, by a weight matrix.
 pub struct Matmul<'a, B: Backend> {
     pub rows: List<'a, B, u32>,
     pub pass: Pass<'a, B>,
@@ -61,24 +60,15 @@ impl<B: Backend> Matmul<'_, B> {
     }
 }
 
-/// Where a weight's gradient goes.
-pub enum Destination<'a, B: Backend> {
-    Partials(&'a mut Partials<B>),
-    /// For one group. dW replaces the numbers from `weight` on, or with `accumulate` is added to them. The sum of dY's
-    /// rows is added to those from `bias` on.
-    Gradients {
-        gradients: &'a mut B::Values,
-        weight: usize,
-        bias: usize,
-        accumulate: bool,
-    },
-}
-
-/// dW = dYᵀ·X for each group. A row of dY, and of X, holds the groups side by side.
+/// dW = dYᵀ·X replaces the gradients from `weight` on, or with `accumulate` is added to them. The sum of dY's rows is
+/// added to those from `bias` on.
 pub struct WeightGradient<'a, B: Backend> {
     pub rows: List<'a, B, u32>,
     pub shape: WeightShape,
     pub input: &'a B::Operands,
     pub output_gradient: &'a B::Operands,
-    pub destination: Destination<'a, B>,
+    pub gradients: &'a mut B::Values,
+    pub weight: usize,
+    pub bias: usize,
+    pub accumulate: bool,
 }

@@ -77,7 +77,6 @@ pub trait Backend: Sized + Send + 'static {
     fn lstm_weights(&self, shape: ops::LstmShape) -> Vec<ops::LstmPlace>;
     /// How a BiLSTM's gradients are summed, for batches of up to `rows` rows.
     fn lstm_sums(&self, shape: ops::LstmShape, rows: usize) -> Vec<ops::LstmSums>;
-    fn weight_gradient_parts(&self, shape: ops::WeightShape) -> usize;
 
     fn embed(&self, op: ops::Embed<Self>) -> Result<()>;
     fn embed_backward(&self, op: ops::EmbedBackward<Self>) -> Result<()>;

@@ -2,7 +2,7 @@
 
 pub use super::head::{Context, Head, HeadShape, HeadStage, HeadTraining};
 pub use super::lstm::{Lstm, LstmBackward, LstmColumn, LstmHistory, LstmPlace, LstmShape, LstmSums, Sequences};
-pub use super::matmul::{Destination, Matmul, Pass, Then, Weight, WeightGradient, WeightShape};
+pub use super::matmul::{Matmul, Pass, Then, Weight, WeightGradient, WeightShape};
 pub use super::optimizer::{NORM_PARTS, Optimize, Rule};
 pub use super::records::Dropout;
 use super::records::{Span, Step, Target, Word};

@@ -4,7 +4,7 @@ use super::conditional::{ClauseEncoder, Objective};
 use super::{Architecture, Backprop, Batch, Batcher, Model};
 use crate::backend::{Backend, Cpu, Precision};
 use crate::data::Encoded;
-use crate::files::{cache_folder, sha256, write_atomically};
+use crate::files::once_per_cache;
 use crate::nn::Layout;
 use crate::nn::gradcheck::distance_and_norm;
 use crate::{Error, Result};
@@ -54,18 +54,16 @@ fn gradients<B: Backend<Real = f32>>(
 pub fn self_check<B: Backend<Real = f32>>(backend: &B, architecture: &Architecture) -> Result<()> {
     let Some(fingerprint) = backend.fingerprint() else { return Ok(()) };
     let small = miniature(architecture);
-    let name = format!("{}.checked", &sha256(format!("{fingerprint} {small:?}").as_bytes())[..32]);
-    let marker = cache_folder().map(|cache| cache.join("kernels").join(name));
-    if marker.as_ref().is_some_and(|marker| marker.exists()) {
-        return Ok(());
-    }
+    once_per_cache(&format!("{fingerprint} {small:?}"), || compare(backend, &small))
+}
 
+fn compare<B: Backend<Real = f32>>(backend: &B, small: &Architecture) -> Result<()> {
     let batch = match small.transformer() {
-        Some(_) => random_batch(&small, &[(1, 2), (2, 0), (1, 1)], LONGEST_SEQUENCE)?,
-        None => random_batch(&small, &[(1, 4), (2, 0), (3, 2), (1, 3)], LONGEST_CLAUSE)?,
+        Some(_) => random_batch(small, &[(1, 2), (2, 0), (1, 1)], LONGEST_SEQUENCE)?,
+        None => random_batch(small, &[(1, 4), (2, 0), (3, 2), (1, 3)], LONGEST_CLAUSE)?,
     };
-    let (_, expected) = gradients(&Cpu::<f32>::new(None, backend.precision())?, &small, &batch)?;
-    let (layout, found) = gradients(backend, &small, &batch)?;
+    let (_, expected) = gradients(&Cpu::<f32>::new(None, backend.precision())?, small, &batch)?;
+    let (layout, found) = gradients(backend, small, &batch)?;
 
     // Far above rounding, which must never refuse a sound GPU, and far below the error of a misplaced operand. The
     // floor is for gradients that are zero but for rounding, such as the keys' bias's.
@@ -83,10 +81,6 @@ pub fn self_check<B: Backend<Real = f32>>(backend: &B, architecture: &Architectu
                 distance / norm,
             )));
         }
-    }
-    if let Some(marker) = marker {
-        // A cache that cannot be written costs only the time to check again.
-        let _ = write_atomically(&marker, |_| Ok(()));
     }
     Ok(())
 }

@@ -4,9 +4,7 @@ use std::ops::Range;
 
 use super::{Layout, Parameters, Tensor};
 use crate::Result;
-use crate::backend::ops::{
-    Activation, At, Destination, Matmul, Pass, Then, Weight, WeightGradient, WeightShape, padded,
-};
+use crate::backend::ops::{Activation, At, Matmul, Pass, Then, Weight, WeightGradient, WeightShape, padded};
 use crate::backend::{Backend, List};
 
 /// `weight` and `bias` say where its tensors start among the parameters, so adjacent tensors can act as one layer. All
@@ -46,7 +44,7 @@ impl Linear {
     }
 
     fn shape(&self) -> WeightShape {
-        WeightShape { outputs: self.outputs, inputs: self.inputs, groups: 1 }
+        WeightShape { outputs: self.outputs, inputs: self.inputs }
     }
 
     fn weight<'a, B: Backend>(&self, parameters: &'a Parameters<B>) -> Weight<'a, B> {
@@ -113,7 +111,15 @@ impl Linear {
         gradients: &mut B::Values,
         accumulate: bool,
     ) -> Result<()> {
-        let destination = Destination::Gradients { gradients, weight: self.weight, bias: self.bias, accumulate };
-        backend.weight_gradient(WeightGradient { rows, shape: self.shape(), input, output_gradient, destination })
+        backend.weight_gradient(WeightGradient {
+            rows,
+            shape: self.shape(),
+            input,
+            output_gradient,
+            gradients,
+            weight: self.weight,
+            bias: self.bias,
+            accumulate,
+        })
     }
 }

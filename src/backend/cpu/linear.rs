@@ -6,17 +6,19 @@ use rayon::prelude::*;
 use super::Cpu;
 use super::activation::{gelu, gelu_tanh};
 use super::math::{add_scaled, vectorised};
-use super::matmul::{GRADIENT_DEPTH, Strided, product};
+use super::matmul::{Strided, product};
 use super::memory::round;
 use super::transpose::product_along_depth;
 use crate::backend::Real;
-use crate::backend::ops::{Activation, Matmul, Pass, Then, Weight, WeightShape};
+use crate::backend::ops::{Activation, Matmul, Pass, Then, Weight, WeightGradient, WeightShape};
 
 /// The most rows and columns of a tile.
 const TILE: [usize; 2] = [512, 384];
 /// A result with fewer tiles than this is cut into narrower ones, so that more threads can share it.
 const FEWEST_TILES: usize = 16;
 const NARROWEST: usize = 64;
+/// The rows that a weight gradient takes in at once, so that both operands stay in the second-level cache.
+const GRADIENT_DEPTH: usize = 256;
 
 /// A rectangle of a matrix.
 struct Tile<'a, F> {
@@ -118,10 +120,13 @@ pub fn matmul<F: Real>(op: Matmul<Cpu<F>>) {
     });
 }
 
-/// Each of `operands`, the output's gradient and the input, has just the batch's rows.
-pub fn gradients<F: Real>(shape: WeightShape, operands: [&[F]; 2], weight: &mut [F], bias: &mut [F], accumulate: bool) {
-    let (WeightShape { outputs, inputs, .. }, [output_gradient, input]) = (shape, operands);
-    let (depth, tiles) = (input.len() / inputs, tiles(weight, inputs));
+pub fn weight_gradient<F: Real>(op: WeightGradient<Cpu<F>>) {
+    let (WeightShape { outputs, inputs }, depth, accumulate) = (op.shape, op.rows.items().len(), op.accumulate);
+    let (output_gradient, input) = (&op.output_gradient.values[..depth * outputs], &op.input.values[..depth * inputs]);
+    let places = [op.weight..op.weight + outputs * inputs, op.bias..op.bias + outputs];
+    let [weight, bias] =
+        op.gradients.get_disjoint_mut(places).expect("a layer's weight and bias lie apart among the parameters");
+    let tiles = tiles(weight, inputs);
     // The first tile of each band sums the band's biases too.
     let mut biases = bias.chunks_mut(tiles[0].rows.len());
     let tasks: Vec<_> =
@@ -150,7 +155,7 @@ pub fn gradients<F: Real>(shape: WeightShape, operands: [&[F]; 2], weight: &mut 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::backend::ops::{At, Destination, WeightGradient};
+    use crate::backend::ops::At;
     use crate::backend::{Backend, Buffer, Lists, ListsLayout, Precision};
 
     fn sums([rows, columns, depth]: [usize; 3], term: impl Fn(usize, usize, usize) -> f32) -> Vec<f32> {
@@ -166,7 +171,7 @@ mod tests {
             let [w, x, dy]: [Vec<f32>; 3] = [(inputs + 1) * outputs, count * inputs, count * outputs].map(integers);
             let upload = |values: &[f32]| cpu.operands(values.len()).and_then(|mut to| to.write(values).map(|()| to));
             let (input, output_gradient, mut y, mut dx) = (upload(&x)?, upload(&dy)?, upload(&dy)?, upload(&x)?);
-            let (mut layout, shape) = (ListsLayout::default(), WeightShape { outputs, inputs, groups: 1 });
+            let (mut layout, shape) = (ListsLayout::default(), WeightShape { outputs, inputs });
             let (list, mut values, bias) = (layout.add(count), upload(&w)?.values, outputs * inputs);
             let mut lists = Lists::new(&cpu, &layout)?;
             lists.set(list, &vec![0; count])?;
@@ -183,9 +188,17 @@ mod tests {
             let term = |i, j, k| dy[i * outputs + k] * w[k * inputs + j] * x[i * inputs + j];
             assert!(*dx.values == sums([count, inputs, outputs], term));
 
-            let destination = Destination::Gradients { gradients: &mut values, weight: 0, bias, accumulate: false };
             let output_gradient = &output_gradient;
-            cpu.weight_gradient(WeightGradient { rows, shape, input: &input, output_gradient, destination })?;
+            cpu.weight_gradient(WeightGradient {
+                rows,
+                shape,
+                input: &input,
+                output_gradient,
+                gradients: &mut values,
+                weight: 0,
+                bias,
+                accumulate: false,
+            })?;
             assert!(
                 values[..bias] == sums([outputs, inputs, count], |i, j, k| dy[k * outputs + i] * x[k * inputs + j])
             );

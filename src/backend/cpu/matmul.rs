@@ -1,14 +1,6 @@
-//! Matrix products, on the `gemm` crate. Each call is single-threaded, and the tasks are cut here.
+//! Matrix products, on the `gemm` crate. Each call is single-threaded.
 
-use rayon::prelude::*;
-
-use super::{Cpu, linear};
 use crate::backend::Real;
-use crate::backend::ops::{Destination, WeightGradient, WeightShape};
-
-pub const GRADIENT_PARTS: usize = 8;
-/// The rows that a weight gradient takes in at once, so that both operands stay in the second-level cache.
-pub const GRADIENT_DEPTH: usize = 256;
 
 /// A matrix whose element (i, j) is `values[i * steps[0] + j * steps[1]]`.
 #[derive(Clone, Copy)]
@@ -63,33 +55,4 @@ pub fn product<F: Real>(output: &mut [F], width: usize, left: Strided<F>, right:
             gemm::Parallelism::None,
         );
     }
-}
-
-pub fn weight_gradient<F: Real>(op: WeightGradient<Cpu<F>>) {
-    let WeightShape { outputs, inputs, groups } = op.shape;
-    let rows = op.rows.items().len();
-    let partials = match op.destination {
-        Destination::Partials(partials) => partials,
-        Destination::Gradients { gradients, weight, bias, accumulate } => {
-            let [weight, bias] = gradients
-                .get_disjoint_mut([weight..weight + outputs * inputs, bias..bias + outputs])
-                .expect("a layer's weight and bias lie apart among the parameters");
-            let operands = [&op.output_gradient.values[..rows * outputs], &op.input.values[..rows * inputs]];
-            return linear::gradients(op.shape, operands, weight, bias, accumulate);
-        }
-    };
-    let share = rows.div_ceil(partials.parts);
-    partials.values.par_chunks_mut(outputs * inputs).enumerate().with_max_len(1).for_each(|(task, sum)| {
-        let (first, group) = (task / groups * share, task % groups);
-        let end = rows.min(first + share);
-        if first >= end {
-            sum.fill(F::zero());
-        }
-        for row in (first..end).step_by(GRADIENT_DEPTH) {
-            let block = row * groups + group;
-            let left = Strided::columns(&op.output_gradient.values[block * outputs..], groups * outputs);
-            let right = Strided::rows(&op.input.values[block * inputs..], groups * inputs);
-            product(sum, inputs, left, right, GRADIENT_DEPTH.min(end - row), row > first);
-        }
-    });
 }

@@ -139,10 +139,6 @@ impl<F: Real> Backend for Cpu<F> {
         lstm::sums(shape, rows)
     }
 
-    fn weight_gradient_parts(&self, _: ops::WeightShape) -> usize {
-        matmul::GRADIENT_PARTS
-    }
-
     fn embed(&self, op: ops::Embed<Self>) -> Result<()> {
         self.run(|| embedding::forward(op))
     }
@@ -156,7 +152,7 @@ impl<F: Real> Backend for Cpu<F> {
     }
 
     fn weight_gradient(&self, op: ops::WeightGradient<Self>) -> Result<()> {
-        self.run(|| matmul::weight_gradient(op))
+        self.run(|| linear::weight_gradient(op))
     }
 
     fn lstm(&self, op: ops::Lstm<Self>) -> Result<()> {

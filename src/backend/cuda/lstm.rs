@@ -9,8 +9,7 @@ use super::{Cuda, Operands, gemm};
 use crate::backend::Backend;
 use crate::backend::Precision;
 use crate::backend::ops::{
-    At, Destination, Lstm, LstmBackward, LstmColumn, LstmPlace, LstmShape, LstmSums, Matmul, Pass, Weight,
-    WeightGradient, WeightShape, padded,
+    At, Lstm, LstmBackward, LstmColumn, LstmPlace, LstmShape, LstmSums, Matmul, Pass, Weight, WeightShape, padded,
 };
 use crate::backend::records::{CType, Span, shared_struct};
 use crate::{Error, Result};
@@ -78,15 +77,14 @@ fn state_column(shape: LstmShape, column: usize) -> LstmColumn {
 }
 
 /// The input weights, and the recurrent ones with the biases, as matrices with a row for each gate of each direction.
-fn matrix_shapes(shape: LstmShape) -> [WeightShape; 2] {
-    [
-        WeightShape { outputs: 2 * shape.gates(), inputs: padded(shape.inputs), groups: 1 },
-        WeightShape { outputs: shape.gates(), inputs: shape.state(), groups: 2 },
-    ]
+/// Each comes with the number of such matrices.
+fn matrix_shapes(shape: LstmShape) -> [(WeightShape, usize); 2] {
+    let (gates, inputs) = (shape.gates(), padded(shape.inputs));
+    [(WeightShape { outputs: 2 * gates, inputs }, 1), (WeightShape { outputs: gates, inputs: shape.state() }, 2)]
 }
 
 fn matrix_places(shape: LstmShape, which: usize) -> Vec<LstmPlace> {
-    let (gates, columns) = (shape.gates(), matrix_shapes(shape)[which].inputs);
+    let (gates, columns) = (shape.gates(), matrix_shapes(shape)[which].0.inputs);
     let column = move |index| if which == 0 { LstmColumn::Input(index) } else { state_column(shape, index) };
     (0..2 * gates)
         .flat_map(|row| (0..columns).map(move |index| place(shape, row / gates, row % gates, column(index))))
@@ -110,13 +108,15 @@ pub fn weights(shape: LstmShape, precision: Precision) -> Vec<LstmPlace> {
 }
 
 fn blocks(shape: LstmShape, weights: At<&Operands>) -> In<Operand> {
-    let [matrix, _] = matrix_shapes(shape);
+    let [(matrix, _), _] = matrix_shapes(shape);
     At { start: weights.start + matrix.outputs * matrix.inputs, ..weights }.into()
 }
 
 pub fn sums(cuda: &Cuda, shape: LstmShape) -> Vec<LstmSums> {
-    let sums =
-        |(which, matrix)| LstmSums { parts: gemm::gradient_parts(cuda, matrix), places: matrix_places(shape, which) };
+    let sums = |(which, (matrix, groups))| LstmSums {
+        parts: gemm::gradient_parts(cuda, matrix, groups),
+        places: matrix_places(shape, which),
+    };
     matrix_shapes(shape).into_iter().enumerate().map(sums).collect()
 }
 
@@ -189,7 +189,7 @@ pub fn forward(
     cuda: &Cuda,
     Lstm { sequences, shape, weights, input, gates, history, output }: Lstm<Cuda>,
 ) -> Result<()> {
-    let (rows, [matrix, _], weight) = (sequences.rows, matrix_shapes(shape), Weight::Operands(weights));
+    let (rows, [(matrix, _), _], weight) = (sequences.rows, matrix_shapes(shape), Weight::Operands(weights));
     gemm::matmul(cuda, Matmul { rows, pass: Pass::FORWARD, shape: matrix, weight, input, output: gates })?;
     let (cells, states) = match history {
         Some(history) => ((&mut history.cells).into(), (&mut history.states).into()),
@@ -220,10 +220,9 @@ pub fn backward(cuda: &Cuda, op: LstmBackward<Cuda>) -> Result<()> {
 
     let (rows, matrices) = (op.sequences.rows, matrix_shapes(op.shape));
     for ((shape, input), partials) in matrices.into_iter().zip([op.input, &op.history.states]).zip(op.partials) {
-        let destination = Destination::Partials(partials);
-        gemm::weight_gradient(cuda, WeightGradient { rows, shape, input, output_gradient: op.gates, destination })?;
+        gemm::grouped_gradient(cuda, rows, shape, [op.gates, input], partials)?;
     }
     let Some(output) = op.input_gradient else { return Ok(()) };
     let weight = Weight::Operands(op.weights);
-    gemm::matmul(cuda, Matmul { rows, pass: Pass::BACKWARD, shape: matrices[0], weight, input: op.gates, output })
+    gemm::matmul(cuda, Matmul { rows, pass: Pass::BACKWARD, shape: matrices[0].0, weight, input: op.gates, output })
 }

@@ -145,10 +145,6 @@ impl Backend for Cuda {
         lstm::sums(self, shape)
     }
 
-    fn weight_gradient_parts(&self, shape: ops::WeightShape) -> usize {
-        gemm::gradient_parts(self, shape)
-    }
-
     fn embed(&self, op: ops::Embed<Self>) -> Result<()> {
         self.launch(embedding::forward(op))
     }

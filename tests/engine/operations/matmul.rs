@@ -1,6 +1,6 @@
 use wherefore::Result;
 use wherefore::backend::Backend;
-use wherefore::backend::ops::{At, Destination, Matmul, Partials, Pass, Weight, WeightGradient, WeightShape};
+use wherefore::backend::ops::{At, Matmul, Pass, Weight, WeightGradient, WeightShape};
 use wherefore::nn::Layout;
 
 use crate::rig::{Case, Extent, Rig, check_cuda, check_finite_differences};
@@ -16,8 +16,7 @@ struct Products {
 impl Case for Products {
     fn run<B: Backend>(&self, rig: &mut Rig<B>) -> Result<()> {
         let (backend, &Self { rows, outputs, inputs }, mut layout) = (rig.backend, self, Layout::default());
-        let (shape, tensor) =
-            (WeightShape { outputs, inputs, groups: 1 }, layout.add("weight", &[outputs, inputs], 1.0)?);
+        let (shape, tensor) = (WeightShape { outputs, inputs }, layout.add("weight", &[outputs, inputs], 1.0)?);
         let (from, to) = (Extent::dense(rows, inputs), Extent::dense(rows, outputs));
         let (weight, input, cotangent) = (
             rig.input("weight", outputs * inputs, 1.0),
@@ -50,16 +49,20 @@ impl Case for Products {
             output: &mut gradient,
         })?;
         rig.gradient("input", &gradient, from)?;
-        let mut partials =
-            Partials::new(backend, backend.weight_gradient_parts(shape), &tensor.targets().collect::<Vec<_>>())?;
+        // The biases' gradients go past the layout's end.
+        let (weight, bias, mut gradients) = (tensor.start, layout.size(), backend.zeros(layout.size() + outputs)?);
+        let (input, output_gradient) = (&input, &cotangent);
         backend.weight_gradient(WeightGradient {
             rows,
             shape,
-            input: &input,
-            output_gradient: &cotangent,
-            destination: Destination::Partials(&mut partials),
+            input,
+            output_gradient,
+            gradients: &mut gradients,
+            weight,
+            bias,
+            accumulate: false,
         })?;
-        rig.parameter_gradients(&layout, &[&partials], backend.zeros(layout.size())?)
+        rig.parameter_gradients(&layout, &[], gradients)
     }
 }
 

@@ -12,10 +12,10 @@ pub use portable::gradient_parts;
 
 use super::kernel::{In, ListOf, Module, Operand, Out};
 use super::launch::Launch;
-use super::{Cuda, DeviceBuffer, Gpu};
-use crate::backend::Precision;
-use crate::backend::ops::{Activation, At, Destination, Matmul, Pass, Then, Weight, WeightGradient, WeightShape};
+use super::{Cuda, DeviceBuffer, Gpu, Operands};
+use crate::backend::ops::{Activation, At, Matmul, Partials, Pass, Then, Weight, WeightGradient, WeightShape};
 use crate::backend::records::shared_struct;
+use crate::backend::{List, Precision};
 use crate::{Error, Result};
 
 /// The variable that keeps a Hopper GPU on the portable kernel.
@@ -206,28 +206,41 @@ pub fn matmul(cuda: &Cuda, op: Matmul<Cuda>) -> Result<()> {
     launch(cuda, orientation, plan(cuda, orientation, &arguments, 1)?, arguments)
 }
 
-pub fn weight_gradient(cuda: &Cuda, op: WeightGradient<Cuda>) -> Result<()> {
-    let (WeightShape { outputs, inputs, groups }, capacity) = (op.shape, op.rows.id.capacity);
-    let (operands, weights) = ([op.output_gradient.into(), op.input.into()], outputs * inputs);
-    let mut arguments =
-        GemmArguments::new(Orientation::Gradient, op.rows.into(), operands, [outputs, inputs, capacity]);
-    let (weight, bias, accumulate) = match op.destination {
-        Destination::Partials(partials) => {
-            (arguments.a_stride, arguments.b_stride) = ((groups * outputs) as u32, (groups * inputs) as u32);
-            (arguments.parts, arguments.part_stride) = (partials.parts as u32, weights as u32);
-            arguments.sums = (&mut partials.values).into();
-            return cuda.launch(portable::launch(cuda, Orientation::Gradient, groups, arguments));
-        }
-        Destination::Gradients { gradients, weight, bias, accumulate } => {
-            let mut at = |start| Out::from(At { buffer: &mut *gradients, start });
-            (at(weight), at(bias), u32::from(accumulate))
-        }
+/// dW = dYᵀ·X for each of `groups` matrices, as partial sums. A row of dY, and of X, holds the groups side by side.
+pub fn grouped_gradient(
+    cuda: &Cuda,
+    rows: List<Cuda, u32>,
+    (WeightShape { outputs, inputs }, groups): (WeightShape, usize),
+    operands: [&Operands; 2],
+    partials: &mut Partials<Cuda>,
+) -> Result<()> {
+    let arguments = GemmArguments {
+        a_stride: (groups * outputs) as u32,
+        b_stride: (groups * inputs) as u32,
+        parts: partials.parts as u32,
+        part_stride: (outputs * inputs) as u32,
+        sums: (&mut partials.values).into(),
+        ..GemmArguments::new(
+            Orientation::Gradient,
+            rows.into(),
+            operands.map(In::from),
+            [outputs, inputs, rows.id.capacity],
+        )
     };
+    cuda.launch(portable::launch(cuda, Orientation::Gradient, groups, arguments))
+}
+
+pub fn weight_gradient(cuda: &Cuda, op: WeightGradient<Cuda>) -> Result<()> {
+    let (WeightShape { outputs, inputs }, capacity) = (op.shape, op.rows.id.capacity);
+    let (operands, weights) = ([op.output_gradient.into(), op.input.into()], outputs * inputs);
+    let arguments = GemmArguments::new(Orientation::Gradient, op.rows.into(), operands, [outputs, inputs, capacity]);
+    let [weight, bias] = [op.weight, op.bias].map(|start| Out::from(At { buffer: &mut *op.gradients, start }));
+    let accumulate = u32::from(op.accumulate);
 
     let len = weights + outputs;
     let most_parts = (scratch_len(cuda) / len).min(capacity / LEAST_PART_ROWS).max(1);
     let plan = plan(cuda, Orientation::Gradient, &arguments, most_parts)?;
-    let parts = plan.map_or(gradient_parts(cuda, op.shape).min(most_parts), |plan| plan.parts) as u32;
+    let parts = plan.map_or(gradient_parts(cuda, op.shape, 1).min(most_parts), |plan| plan.parts) as u32;
     let product = |arguments| launch(cuda, Orientation::Gradient, plan, arguments);
     if parts == 1 {
         return product(GemmArguments { sums: weight, bias_sums: bias, accumulate, ..arguments });

@@ -24,8 +24,8 @@ fn tiles(rows: usize, columns: usize) -> usize {
 }
 
 /// Enough parts to give every multiprocessor a block.
-pub fn gradient_parts(cuda: &Cuda, shape: WeightShape) -> usize {
-    (cuda.gpu.multiprocessors / (tiles(shape.outputs, shape.inputs) * shape.groups)).clamp(1, MOST_PARTS)
+pub fn gradient_parts(cuda: &Cuda, shape: WeightShape, groups: usize) -> usize {
+    (cuda.gpu.multiprocessors / (tiles(shape.outputs, shape.inputs) * groups)).clamp(1, MOST_PARTS)
 }
 
 pub fn launch(cuda: &Cuda, orientation: Orientation, groups: usize, arguments: GemmArguments) -> Launch {

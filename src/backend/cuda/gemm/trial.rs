@@ -3,7 +3,7 @@
 
 use super::hopper::{Plan, SLICE, Variant};
 use super::{CHOICE, Orientation};
-use crate::backend::ops::{Activation, At, Destination, Matmul, Pass, Then, Weight, WeightGradient, WeightShape};
+use crate::backend::ops::{Activation, At, Matmul, Pass, Then, Weight, WeightGradient, WeightShape};
 use crate::backend::{Backend, Buffer, Cpu, Cuda, Lists, ListsLayout, Precision};
 use crate::files::once_per_cache;
 use crate::{Error, Result};
@@ -27,7 +27,7 @@ fn results<B: Backend<Real = f32>>(backend: &B, Variant { orientation, tile }: V
         Orientation::Backward => (tile[0] + 1, depth, columns),
         Orientation::Gradient => (depth + 1, tile[0] + 8, columns),
     };
-    let (shape, mut layout) = (WeightShape { outputs, inputs, groups: 1 }, ListsLayout::default());
+    let (shape, mut layout) = (WeightShape { outputs, inputs }, ListsLayout::default());
     let list = layout.add(rows + SPARE);
     let mut lists = Lists::new(backend, &layout)?;
     lists.set(list, &vec![0; rows])?;
@@ -42,14 +42,16 @@ fn results<B: Backend<Real = f32>>(backend: &B, Variant { orientation, tile }: V
     values.write(&numbers(len, 4))?;
 
     if orientation == Orientation::Gradient {
-        let destination = Destination::Gradients { gradients: &mut values, weight: outputs, bias: 0, accumulate: true };
         let rows = lists.get(list);
         backend.weight_gradient(WeightGradient {
             rows,
             shape,
             input: &input,
             output_gradient: &output,
-            destination,
+            gradients: &mut values,
+            weight: outputs,
+            bias: 0,
+            accumulate: true,
         })?;
         return values.read(0..len);
     }
