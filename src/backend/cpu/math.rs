@@ -5,10 +5,10 @@ use crate::backend::Real;
 /// Runs `$body` with the widest vector instructions that the processor has.
 macro_rules! vectorised {
     ($body:expr) => {
-        $crate::backend::cpu::math::dispatch(
+        pulp::Arch::new().dispatch($crate::backend::cpu::math::once(
             #[inline(always)]
             || $body,
-        )
+        ))
     };
 }
 pub(super) use vectorised;
@@ -16,8 +16,8 @@ pub(super) use vectorised;
 /// The `FnOnce` bound matters: any other kind of closure is called through a shim that is not inlined, and so is not
 /// compiled with the vector instructions.
 #[inline(always)]
-pub fn dispatch<R>(body: impl FnOnce() -> R) -> R {
-    pulp::Arch::new().dispatch(body)
+pub fn once<R, Body: FnOnce() -> R>(body: Body) -> Body {
+    body
 }
 
 #[inline(always)]
@@ -59,7 +59,7 @@ pub fn set_scaled<F: Real>(output: &mut [F], factor: F, values: &[F]) {
 
 /// tanh(x) or σ(x), chosen without a branch: with e = eᵏˣ − 1, they are e/(e + 2) for k = 2 and 1/(e + 2) for k = −1.
 #[inline(always)]
-pub fn tanh_or_sigmoid<F: Real>(x: F, tanh: bool) -> F {
+fn tanh_or_sigmoid<F: Real>(x: F, tanh: bool) -> F {
     let (limit, two) = (F::of(80.0), F::of(2.0));
     let exponent = if tanh { x + x } else { -x };
     // Comparisons, unlike `min` and `max`, let a NaN through to the loss, where it is noticed.
@@ -69,9 +69,14 @@ pub fn tanh_or_sigmoid<F: Real>(x: F, tanh: bool) -> F {
 }
 
 #[inline(always)]
+pub fn tanh<F: Real>(x: F) -> F {
+    tanh_or_sigmoid(x, true)
+}
+
+#[inline(always)]
 pub fn tanh_in_place<F: Real>(values: &mut [F]) {
     for value in values {
-        *value = tanh_or_sigmoid(*value, true);
+        *value = tanh(*value);
     }
 }
 

@@ -76,6 +76,24 @@ impl<T: Copy + Send> Buffer<T> for HostBuffer<T> {
     }
 }
 
+/// The addresses of the cache lines that hold `values`.
+#[inline(always)]
+pub fn lines<T>(values: &[T]) -> impl Iterator<Item = usize> {
+    let Range { start, end } = values.as_ptr_range();
+    (start.addr() / CACHE_LINE..end.addr().div_ceil(CACHE_LINE)).map(|line| line * CACHE_LINE)
+}
+
+/// Starts bringing a line into the cache.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub fn fetch(address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint, which is harmless at any address, and every x86-64 processor has it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(std::ptr::without_provenance(address));
+    }
+}
+
 /// Numbers that are rounded to a precision when they are stored.
 pub struct Operands<F> {
     pub(super) values: HostBuffer<F>,

@@ -3,20 +3,23 @@
 
 use rayon::prelude::*;
 
+use super::cell::{self, LANES};
+use super::kernel::{Operand, PANEL, Product, Upcoming};
 use super::{
-    MOST_SEQUENCES_PER_TILE, balanced, hidden_start, joined_width, matrix, position, quarters, running, tiles,
+    MOST_SEQUENCES_PER_TILE, balanced, extent, hidden_start, matrix, position, running, stride, strides, tile_size,
 };
-use crate::backend::Precision;
-use crate::backend::Real;
 use crate::backend::cpu::Cpu;
-use crate::backend::cpu::math::{add_scaled, tanh_in_place, vectorised};
-use crate::backend::cpu::matmul::{Strided, product};
+use crate::backend::cpu::math::{add_scaled, vectorised};
 use crate::backend::cpu::memory::{HostBuffer, round};
 use crate::backend::cpu::threads::split_rows;
 use crate::backend::ops::{LstmBackward, LstmShape, padded};
 use crate::backend::records::Span;
+use crate::backend::{Precision, Real};
 
-const GATHERED_ROWS: usize = 2 * MOST_SEQUENCES_PER_TILE;
+const GATHERED_ROWS: usize = 3 * MOST_SEQUENCES_PER_TILE;
+
+/// A sequence with its rows of the input's gradient, if that is wanted.
+type Sequence<'a, F> = (Span, Option<&'a mut [F]>);
 
 /// What the forward pass left, and the output's gradient.
 #[derive(Clone, Copy)]
@@ -28,38 +31,38 @@ struct Saved<'a, F> {
     output_gradient: &'a [F],
 }
 
-/// Rows waiting to be folded into one direction's share of a partial sum.
-struct Gathered<F> {
-    gate_gradients: HostBuffer<F>,
-    joined: HostBuffer<F>,
-    rows: usize,
-    /// Whether the sum has been started.
-    folded: bool,
-}
-
-impl<F: Real> Gathered<F> {
-    fn fold(&mut self, shape: LstmShape, sum: &mut [F]) {
-        if self.rows > 0 {
-            let (left, right) = (
-                Strided::columns(&self.joined, joined_width(shape)),
-                Strided::rows(&self.gate_gradients, shape.gates()),
-            );
-            product(sum, shape.gates(), left, right, self.rows, self.folded);
-            (self.rows, self.folded) = (0, true);
+impl<F> Saved<'_, F> {
+    /// The part of each that belongs to one step of a sequence.
+    #[inline(always)]
+    fn at(self, shape: LstmShape, sequence: Span, direction: usize, step: usize) -> Self {
+        let (row, hidden) = (sequence.start as usize + position(sequence, direction, step), shape.hidden);
+        let block = 2 * row + direction;
+        Self {
+            input: &self.input[row * padded(shape.inputs)..][..shape.inputs],
+            gates: &self.gates[block * shape.gates()..][..4 * hidden],
+            cells: &self.cells[block * shape.cells()..][..hidden],
+            output: &self.output[block * hidden..][..hidden],
+            output_gradient: &self.output_gradient[block * hidden..][..hidden],
         }
     }
 }
 
-/// One task's working room. Apart from what is gathered, it has a row for each sequence of a tile.
+/// One task's working room.
 struct Task<'a, F> {
     shape: LstmShape,
     precision: Precision,
     saved: Saved<'a, F>,
-    gathered: Gathered<F>,
+    /// These two have the `gathered` rows that wait to be folded into one direction's share of a partial sum.
+    gate_gradients: HostBuffer<F>,
+    joined: HostBuffer<F>,
+    gathered: usize,
+    /// Whether that sum has been started.
+    folded: bool,
+    /// These two have a row for each sequence of a tile.
     joined_gradients: HostBuffer<F>,
     cell_gradients: HostBuffer<F>,
-    squashed: HostBuffer<F>,
     zeros: Vec<F>,
+    upcoming: Upcoming,
 }
 
 pub fn backward<F: Real>(op: LstmBackward<Cpu<F>>) {
@@ -79,21 +82,36 @@ pub fn backward<F: Real>(op: LstmBackward<Cpu<F>>) {
     let runs = balanced(sequences, input_gradients.map(Some).chain(std::iter::repeat_with(|| None)), partials.parts);
     runs.into_par_iter().zip(partials.values.par_chunks_mut(partials.len)).with_max_len(1).for_each(
         |(mut run, part)| {
-            let [gate_gradients, joined] =
-                [shape.gates(), joined_width(shape)].map(|width| HostBuffer::scratch(GATHERED_ROWS * width));
-            let room = |width| HostBuffer::scratch(run.len().min(MOST_SEQUENCES_PER_TILE) * width);
-            let [joined_gradients, cell_gradients, squashed] =
-                [joined_width(shape), shape.hidden, shape.hidden].map(room);
-            let (gathered, zeros) =
-                (Gathered { gate_gradients, joined, rows: 0, folded: false }, vec![F::zero(); shape.hidden]);
-            let mut task =
-                Task { shape, precision, saved, gathered, joined_gradients, cell_gradients, squashed, zeros };
+            if run.is_empty() {
+                return part.fill(F::zero());
+            }
+            let (size, (joined_width, width)) = (tile_size(run.len()), strides(shape));
+            let most_gathered = GATHERED_ROWS.min(size * run[0].0.len as usize);
+            let mut task = Task {
+                shape,
+                precision,
+                saved,
+                gate_gradients: HostBuffer::scratch(most_gathered * width),
+                joined: HostBuffer::scratch(most_gathered * joined_width),
+                gathered: 0,
+                folded: false,
+                joined_gradients: HostBuffer::scratch(size * joined_width),
+                cell_gradients: HostBuffer::scratch(size * stride(shape.hidden)),
+                zeros: vec![F::zero(); shape.hidden],
+                upcoming: Upcoming::default(),
+            };
             for (direction, sum) in part.chunks_exact_mut(part.len() / 2).enumerate() {
                 let weights = matrix(op.weights.slice(), shape, true, direction);
-                tiles(&mut run).for_each(|tile| vectorised!(task.run(weights, direction, tile, sum)));
-                task.gathered.fold(shape, sum);
-                if !std::mem::take(&mut task.gathered.folded) {
-                    sum.fill(F::zero());
+                task.folded = false;
+                for start in (0..run.len()).step_by(size) {
+                    let end = run.len().min(start + size);
+                    vectorised!(task.run(weights, direction, &mut run[start..end], sum));
+                    let (direction, next) = if end < run.len() { (direction, end) } else { (direction + 1, 0) };
+                    if direction < 2 {
+                        let tile = &run[next..run.len().min(next + size)];
+                        task.expect(tile, direction, tile[0].0.len as usize - 1);
+                    }
+                    task.fold(sum, end - start);
                 }
             }
         },
@@ -101,82 +119,105 @@ pub fn backward<F: Real>(op: LstmBackward<Cpu<F>>) {
 }
 
 impl<F: Real> Task<'_, F> {
-    /// Each sequence comes with its rows of the input's gradient, if that is wanted.
+    /// Has the next products fetch what a step will use.
     #[inline(always)]
-    fn run(&mut self, weights: &[F], direction: usize, tile: &mut [(Span, Option<&mut [F]>)], sum: &mut [F]) {
-        let (shape, saved, hidden, width, joined_width) =
-            (self.shape, self.saved, self.shape.hidden, self.shape.gates(), joined_width(self.shape));
-        let (cell_gradients, squashed, joined_gradients) =
-            (&mut *self.cell_gradients, &mut *self.squashed, &mut *self.joined_gradients);
-        let row = |sequence: Span, step: usize| sequence.start as usize + position(sequence, direction, step);
-        let block = |sequence: Span, step: usize| 2 * row(sequence, step) + direction;
-        let cell = |sequence: Span, step: usize| &saved.cells[block(sequence, step) * shape.cells()..][..hidden];
-        cell_gradients.fill(F::zero());
-        // The product gives only the columns that are wanted: none of a frozen input's.
-        let first_wanted = if tile[0].1.is_some() { 0 } else { hidden_start(shape) };
-        let (mut product_rows, product_width) = (0, joined_width - first_wanted);
+    fn expect(&mut self, tile: &[Sequence<F>], direction: usize, step: usize) {
+        let (shape, upcoming) = (self.shape, &mut self.upcoming);
+        upcoming.clear();
+        for &(sequence, ref gradients) in &tile[..running(tile, step)] {
+            let now = self.saved.at(shape, sequence, direction, step);
+            for values in [now.input, now.gates, now.output_gradient] {
+                upcoming.add(values);
+            }
+            if step + 1 == sequence.len as usize {
+                upcoming.add(now.cells);
+            }
+            if step > 0 {
+                let previous = self.saved.at(shape, sequence, direction, step - 1);
+                upcoming.add(previous.cells);
+                upcoming.add(previous.output);
+            }
+            if let Some(gradients) = gradients {
+                upcoming.add(&gradients[position(sequence, direction, step) * padded(shape.inputs)..][..shape.inputs]);
+            }
+        }
+    }
+
+    /// Adds the gathered rows to `sum`. The last `first_steps` of them reach only one corner of it.
+    fn fold(&mut self, sum: &mut [F], first_steps: usize) {
+        let (joined_width, width) = strides(self.shape);
+        let [(joined, gates), (corner_joined, corner_gates)] = [false, true].map(|first_step| {
+            let (joined, gates) = extent(self.shape, first_step);
+            (joined.next_multiple_of(8), gates.next_multiple_of(PANEL))
+        });
+        let (left, right) =
+            (Operand::new(&self.joined, 1, joined_width), Operand::new(&self.gate_gradients, PANEL, width));
+        for (rows, columns, depth) in [
+            (0..corner_joined, 0..corner_gates, self.gathered),
+            (0..corner_joined, corner_gates..gates, self.gathered - first_steps),
+            (corner_joined..joined, 0..gates, self.gathered - first_steps),
+        ] {
+            Product { left, right, rows, columns, depth, add: self.folded }.write(sum, width, &mut self.upcoming);
+        }
+        (self.gathered, self.folded) = (0, true);
+    }
+
+    /// Leaves the tile's first steps gathered.
+    #[inline(always)]
+    fn run(&mut self, weights: Operand<F>, direction: usize, tile: &mut [Sequence<F>], sum: &mut [F]) {
+        let (shape, hidden, (joined_width, width)) = (self.shape, self.shape.hidden, strides(self.shape));
+        self.cell_gradients.fill(F::zero());
+        // A frozen input needs no gradient.
+        let first_wanted = if tile[0].1.is_some() { 0 } else { hidden_start(shape) / PANEL * PANEL };
 
         for step in (0..tile[0].0.len as usize).rev() {
             let running = running(tile, step);
-            if self.gathered.rows + running > GATHERED_ROWS {
-                self.gathered.fold(shape, sum);
+            if self.gathered + running > GATHERED_ROWS {
+                self.fold(sum, 0);
             }
-            for (squashed, (sequence, _)) in squashed.chunks_exact_mut(hidden).zip(&tile[..running]) {
-                squashed.copy_from_slice(cell(*sequence, step));
-            }
-            tanh_in_place(&mut squashed[..running * hidden]);
-
-            let gate_gradients = &mut self.gathered.gate_gradients[self.gathered.rows * width..][..running * width];
-            let joined = &mut self.gathered.joined[self.gathered.rows * joined_width..][..running * joined_width];
-            self.gathered.rows += running;
+            let first = self.gathered;
+            self.gathered += running;
             for (index, &(sequence, _)) in tile[..running].iter().enumerate() {
-                let (previous_cell, previous_hidden) = match step.checked_sub(1) {
-                    Some(previous) => {
-                        (cell(sequence, previous), &saved.output[block(sequence, previous) * hidden..][..hidden])
+                let now = self.saved.at(shape, sequence, direction, step);
+                let (previous_cells, previous_hidden) = match step.checked_sub(1) {
+                    Some(step) => {
+                        let previous = self.saved.at(shape, sequence, direction, step);
+                        (previous.cells, previous.output)
                     }
                     None => (&self.zeros[..], &self.zeros[..]),
                 };
-                let joined = &mut joined[index * joined_width..];
-                joined[..shape.inputs]
-                    .copy_from_slice(&saved.input[row(sequence, step) * padded(shape.inputs)..][..shape.inputs]);
+                let joined = &mut self.joined[(first + index) * joined_width..];
+                joined[..shape.inputs].copy_from_slice(now.input);
                 joined[shape.inputs..hidden_start(shape)].fill(F::one());
                 joined[hidden_start(shape)..][..hidden].copy_from_slice(previous_hidden);
 
-                let from_next_step = match index < product_rows {
-                    true => &joined_gradients[index * product_width + hidden_start(shape) - first_wanted..],
+                let from_next_step = match step + 1 < sequence.len as usize {
+                    true => &self.joined_gradients[index * joined_width + hidden_start(shape)..],
                     false => &self.zeros[..],
                 };
-                let gradients = &mut gate_gradients[index * width..][..width];
-                let (input, rest) = gradients.split_at_mut(hidden);
-                let (forget, rest) = rest.split_at_mut(hidden);
-                let (candidate, output) = rest.split_at_mut(hidden);
-                let gates = quarters(&saved.gates[block(sequence, step) * width..], hidden);
-                let from_output = &saved.output_gradient[block(sequence, step) * hidden..];
-                let cell_gradient = &mut cell_gradients[index * hidden..][..hidden];
-                through_output_gate(
-                    output,
-                    cell_gradient,
-                    gates[3],
-                    &squashed[index * hidden..],
-                    [from_output, from_next_step],
-                );
-                through_cell(input, forget, candidate, cell_gradient, gates, previous_cell);
+                let (cells, from) = ([now.cells, previous_cells], [now.output_gradient, from_next_step]);
+                let carried = &mut self.cell_gradients[index * stride(hidden)..];
+                let gradients = &mut self.gate_gradients[(first + index) * width..][..width];
+                match hidden < LANES {
+                    true => cell::backward::<F, 1>(now.gates, cells, from, carried, gradients),
+                    false => cell::backward::<F, LANES>(now.gates, cells, from, carried, gradients),
+                }
                 round(self.precision, gradients);
             }
 
-            let (left, right) =
-                (Strided::rows(gate_gradients, width), Strided::rows(&weights[first_wanted..], joined_width));
-            product_rows = running;
-            // Before the first step there is no hidden vector to pass a gradient to.
-            let product_width = if step == 0 { shape.inputs.saturating_sub(first_wanted) } else { product_width };
-            if product_width > 0 {
-                product(&mut joined_gradients[..running * product_width], product_width, left, right, width, false);
+            if step > 0 {
+                self.expect(tile, direction, step - 1);
             }
+            let (wanted, depth) = extent(shape, step == 0);
+            let left = Operand::new(&self.gate_gradients[first * width..], width, 1);
+            let (rows, columns) = (0..running, first_wanted..wanted.next_multiple_of(PANEL));
+            let product = Product { left, right: weights, rows, columns, depth, add: false };
+            product.write(&mut self.joined_gradients, joined_width, &mut self.upcoming);
             for (index, (sequence, gradients)) in tile[..running].iter_mut().enumerate() {
                 let Some(gradients) = gradients else { break };
                 let gradient = &mut gradients[position(*sequence, direction, step) * padded(shape.inputs)..]
                     [..padded(shape.inputs)];
-                let own = &joined_gradients[index * product_width..][..shape.inputs];
+                let own = &self.joined_gradients[index * joined_width..][..shape.inputs];
                 if direction == 0 {
                     gradient[..shape.inputs].copy_from_slice(own);
                     gradient[shape.inputs..].fill(F::zero());
@@ -186,47 +227,5 @@ impl<F: Real> Task<'_, F> {
                 }
             }
         }
-    }
-}
-
-/// Back through h = o·tanh(c), from the two gradients of h.
-#[inline(always)]
-fn through_output_gate<F: Real>(
-    gate_gradient: &mut [F],
-    cell_gradient: &mut [F],
-    gate: &[F],
-    squashed: &[F],
-    from: [&[F]; 2],
-) {
-    let (one, units) = (F::one(), cell_gradient.len());
-    let (gate_gradient, gate, squashed, first, second) =
-        (&mut gate_gradient[..units], &gate[..units], &squashed[..units], &from[0][..units], &from[1][..units]);
-    for unit in 0..units {
-        let (gradient, o, squashed) = (first[unit] + second[unit], gate[unit], squashed[unit]);
-        cell_gradient[unit] += gradient * o * (one - squashed * squashed);
-        gate_gradient[unit] = gradient * squashed * o * (one - o);
-    }
-}
-
-/// Back through c = f·previous + i·g. The cell's gradient becomes the previous cell's.
-#[inline(always)]
-fn through_cell<F: Real>(
-    input: &mut [F],
-    forget: &mut [F],
-    candidate: &mut [F],
-    gradient: &mut [F],
-    gates: [&[F]; 4],
-    previous: &[F],
-) {
-    let (one, units) = (F::one(), gradient.len());
-    let (input, forget, candidate, previous) =
-        (&mut input[..units], &mut forget[..units], &mut candidate[..units], &previous[..units]);
-    let (i, f, g) = (&gates[0][..units], &gates[1][..units], &gates[2][..units]);
-    for unit in 0..units {
-        let (dc, i, f, g) = (gradient[unit], i[unit], f[unit], g[unit]);
-        input[unit] = dc * g * i * (one - i);
-        forget[unit] = dc * previous[unit] * f * (one - f);
-        candidate[unit] = dc * i * (one - g * g);
-        gradient[unit] = dc * f;
     }
 }

@@ -2,13 +2,14 @@
 
 use rayon::prelude::*;
 
+use super::cell::{self, LANES};
+use super::kernel::{Operand, PANEL, Product, Upcoming};
 use super::{
-    LEAST_ROWS_PER_TASK, MOST_PARTS, MOST_SEQUENCES_PER_TILE, balanced, hidden_start, joined_width, matrix, position,
-    quarters, running, tiles,
+    LEAST_ROWS_PER_TASK, MOST_PARTS, balanced, extent, hidden_start, matrix, position, running, stride, strides,
+    tile_size,
 };
 use crate::backend::cpu::Cpu;
-use crate::backend::cpu::math::{tanh_in_place, tanh_or_sigmoid, vectorised};
-use crate::backend::cpu::matmul::{Strided, product};
+use crate::backend::cpu::math::vectorised;
 use crate::backend::cpu::memory::{HostBuffer, round};
 use crate::backend::cpu::threads::split_rows;
 use crate::backend::ops::{Lstm, LstmShape, padded};
@@ -30,7 +31,7 @@ struct Task<'a, F> {
     joined: HostBuffer<F>,
     gates: HostBuffer<F>,
     cells: HostBuffer<F>,
-    squashed: HostBuffer<F>,
+    upcoming: Upcoming,
 }
 
 pub fn forward<F: Real>(op: Lstm<Cpu<F>>) {
@@ -45,75 +46,88 @@ pub fn forward<F: Real>(op: Lstm<Cpu<F>>) {
     let rows = outputs.into_iter().map(|output| Rows { output, history: histories.next() });
     let tasks = (op.sequences.rows.items().len() / LEAST_ROWS_PER_TASK).clamp(1, 2 * MOST_PARTS);
     balanced(sequences, rows, tasks).into_par_iter().with_max_len(1).for_each(|mut run| {
-        let room = |width| HostBuffer::scratch(run.len().min(MOST_SEQUENCES_PER_TILE) * width);
-        let [joined, gates, cells, squashed] =
-            [joined_width(shape), shape.gates(), shape.hidden, shape.hidden].map(room);
-        let mut task = Task { shape, precision, input: &op.input.values, joined, gates, cells, squashed };
+        let (size, (joined, gates)) = (tile_size(run.len()), strides(shape));
+        let [joined, gates, cells] =
+            [joined, gates, stride(shape.hidden)].map(|width| HostBuffer::scratch(size * width));
+        let mut task =
+            Task { shape, precision, input: &op.input.values, joined, gates, cells, upcoming: Upcoming::default() };
         for direction in 0..2 {
             let weights = matrix(op.weights.slice(), shape, false, direction);
-            tiles(&mut run).for_each(|tile| vectorised!(task.run(weights, direction, tile)));
+            run.chunks_mut(size).for_each(|tile| vectorised!(task.run(weights, direction, tile)));
         }
     });
 }
 
+impl<F: Real> Rows<'_, F> {
+    /// What one direction writes at one position.
+    #[inline(always)]
+    fn at(&mut self, shape: LstmShape, direction: usize, position: usize) -> Rows<'_, F> {
+        let block = 2 * position + direction;
+        let history = self.history.as_mut().map(|(gates, cells)| {
+            (
+                &mut gates[block * shape.gates()..][..4 * shape.hidden],
+                &mut cells[block * shape.cells()..][..shape.hidden],
+            )
+        });
+        Rows { output: &mut self.output[block * shape.hidden..][..shape.hidden], history }
+    }
+}
+
 impl<F: Real> Task<'_, F> {
     #[inline(always)]
-    fn run(&mut self, weights: &[F], direction: usize, tile: &mut [(Span, Rows<F>)]) {
-        let (shape, hidden, width, joined_width) =
-            (self.shape, self.shape.hidden, self.shape.gates(), joined_width(self.shape));
-        let (joined, gates, cells, squashed) =
-            (&mut *self.joined, &mut *self.gates, &mut *self.cells, &mut *self.squashed);
+    fn run(&mut self, weights: Operand<F>, direction: usize, tile: &mut [(Span, Rows<F>)]) {
+        let (shape, hidden, (joined_width, width)) = (self.shape, self.shape.hidden, strides(self.shape));
+        let (joined, gates, cells, upcoming) =
+            (&mut *self.joined, &mut *self.gates, &mut *self.cells, &mut self.upcoming);
+        let input = |sequence: Span, step: usize| {
+            let row = sequence.start as usize + position(sequence, direction, step);
+            &self.input[row * padded(shape.inputs)..][..shape.inputs]
+        };
         cells.fill(F::zero());
         for step in 0..tile[0].0.len as usize {
             let running = running(tile, step);
-            for (joined, (sequence, _)) in joined.chunks_exact_mut(joined_width).zip(&tile[..running]) {
-                let row = sequence.start as usize + position(*sequence, direction, step);
-                joined[..shape.inputs].copy_from_slice(&self.input[row * padded(shape.inputs)..][..shape.inputs]);
+            upcoming.clear();
+            for (joined, (sequence, rows)) in joined.chunks_exact_mut(joined_width).zip(&mut tile[..running]) {
+                joined[..shape.inputs].copy_from_slice(input(*sequence, step));
                 joined[shape.inputs..hidden_start(shape)].fill(F::one());
+                let rows = rows.at(shape, direction, position(*sequence, direction, step));
+                upcoming.add(rows.output);
+                if let Some((gates, cells)) = rows.history {
+                    upcoming.add(gates);
+                    upcoming.add(cells);
+                }
+                if step + 1 < sequence.len as usize {
+                    upcoming.add(input(*sequence, step + 1));
+                }
             }
-            // The first step has no hidden vector yet.
-            let depth = hidden_start(shape) + if step == 0 { 0 } else { hidden };
+            let (depth, wanted) = extent(shape, step == 0);
             // In bf16 the GPU rounds the input's share of the gates before it adds the rest.
             let rounded = if self.precision == Precision::Bf16 { shape.inputs } else { 0 };
-            for columns in [0..rounded, rounded..depth].into_iter().filter(|columns| !columns.is_empty()) {
-                let (left, right) = (&joined[columns.start..], &weights[columns.start * width..]);
-                let (left, right, gates) =
-                    (Strided::rows(left, joined_width), Strided::rows(right, width), &mut gates[..running * width]);
-                product(gates, width, left, right, columns.len(), columns.start > 0);
-                if columns.end == rounded {
-                    round(self.precision, gates);
+            for part in [0..rounded, rounded..depth].into_iter().filter(|part| !part.is_empty()) {
+                let (left, right) =
+                    (Operand::new(joined, joined_width, 1).after(part.start), weights.after(part.start));
+                let (rows, columns) = (0..running, 0..wanted.next_multiple_of(PANEL));
+                Product { left, right, rows, columns, depth: part.len(), add: part.start > 0 }
+                    .write(gates, width, upcoming);
+                if part.end == rounded {
+                    round(self.precision, &mut gates[..running * width]);
                 }
             }
-
-            for (gates, cells) in gates.chunks_exact_mut(width).zip(cells.chunks_exact_mut(hidden)).take(running) {
-                for (gate, column) in gates.iter_mut().zip(0u32..) {
-                    *gate = tanh_or_sigmoid(*gate, column.wrapping_sub(2 * hidden as u32) < hidden as u32);
-                }
-                let [input, forget, candidate, _] = quarters(gates, hidden);
-                for (unit, cell) in cells.iter_mut().enumerate() {
-                    *cell = forget[unit].mul_add(*cell, input[unit] * candidate[unit]);
-                }
-            }
-            // One loop over the whole tile has one scalar remainder, where a loop for each row would have many.
-            squashed[..running * hidden].copy_from_slice(&cells[..running * hidden]);
-            tanh_in_place(&mut squashed[..running * hidden]);
 
             for (index, (sequence, rows)) in tile[..running].iter_mut().enumerate() {
-                let (gates, block) =
-                    (&gates[index * width..][..width], 2 * position(*sequence, direction, step) + direction);
+                let (gates, cells) = (&mut gates[index * width..][..4 * hidden], &mut cells[index * stride(hidden)..]);
+                gates[wanted..].fill(F::zero());
                 let state = &mut joined[index * joined_width + hidden_start(shape)..][..hidden];
-                for ((value, &output), &squashed) in
-                    state.iter_mut().zip(&gates[3 * hidden..]).zip(&squashed[index * hidden..])
-                {
-                    *value = output * squashed;
+                let Rows { output, mut history } = rows.at(shape, direction, position(*sequence, direction, step));
+                let saved = history.as_mut().map(|(gates, cells)| (&mut **gates, &mut **cells));
+                match hidden < LANES {
+                    true => cell::forward::<F, 1>(gates, cells, state, saved),
+                    false => cell::forward::<F, LANES>(gates, cells, state, saved),
                 }
                 round(self.precision, state);
-                rows.output[block * hidden..][..hidden].copy_from_slice(state);
-                if let Some((saved_gates, saved_cells)) = &mut rows.history {
-                    saved_cells[block * shape.cells()..][..hidden].copy_from_slice(&cells[index * hidden..][..hidden]);
-                    let saved_gates = &mut saved_gates[block * width..][..width];
-                    saved_gates.copy_from_slice(gates);
-                    round(self.precision, saved_gates);
+                output.copy_from_slice(state);
+                if let Some((gates, _)) = history {
+                    round(self.precision, gates);
                 }
             }
         }

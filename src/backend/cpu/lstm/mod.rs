@@ -1,12 +1,17 @@
 //! The BiLSTM. A task takes a tile of similarly long sequences through all their steps, so that its data stays in its
 //! own cache, and each step is one product of rows [input | 1 1 | hidden] with all of a direction's weights.
-//! Sequences are sorted, so those still running are a tile's first. Gates are in PyTorch's order.
+//! Sequences are sorted, so those still running are a tile's first. The gates are in the order input, candidate,
+//! output, forget, so that a first step, which has nothing to forget, can leave out the last.
 
 mod backward;
+mod cell;
 mod forward;
+mod kernel;
 
 pub use backward::backward;
 pub use forward::forward;
+
+use kernel::{Operand, PANEL};
 
 use crate::backend::ops::{LstmColumn, LstmPlace, LstmShape, LstmSums};
 use crate::backend::records::Span;
@@ -14,19 +19,36 @@ use crate::backend::records::Span;
 const MOST_PARTS: usize = 16;
 /// A task with fewer rows than this spends its time reading the weights.
 const LEAST_ROWS_PER_TASK: usize = 192;
-const MOST_SEQUENCES_PER_TILE: usize = 96;
+const MOST_SEQUENCES_PER_TILE: usize = 48;
 
 /// Where the hidden vector starts in a joined row.
 const fn hidden_start(shape: LstmShape) -> usize {
     shape.inputs + 2
 }
 
-/// The width of a joined row, which is a whole number of cache lines.
-const fn joined_width(shape: LstmShape) -> usize {
-    (hidden_start(shape) + shape.hidden).next_multiple_of(16)
+/// Room for `columns` in an odd number of panels, so that a matrix's rows spread over all the sets of a cache.
+const fn stride(columns: usize) -> usize {
+    (columns.div_ceil(PANEL) | 1) * PANEL
 }
 
-fn place(shape: LstmShape, direction: usize, row: usize, column: usize) -> LstmPlace {
+/// The joined columns and the gates that take part in a step.
+const fn extent(shape: LstmShape, first_step: bool) -> (usize, usize) {
+    if first_step {
+        (hidden_start(shape), 3 * shape.hidden)
+    } else {
+        (hidden_start(shape) + shape.hidden, 4 * shape.hidden)
+    }
+}
+
+/// The strides of joined rows and of rows of gates.
+const fn strides(shape: LstmShape) -> (usize, usize) {
+    let (joined, gates) = extent(shape, false);
+    (stride(joined), stride(gates))
+}
+
+fn place(shape: LstmShape, direction: usize, gate: usize, column: usize) -> LstmPlace {
+    const PYTORCH_ORDER: [usize; 4] = [0, 2, 3, 1];
+    let row = PYTORCH_ORDER.get(gate / shape.hidden).map_or(gate, |kind| kind * shape.hidden + gate % shape.hidden);
     let column = match column.checked_sub(shape.inputs) {
         None => LstmColumn::Input(column),
         Some(bias @ 0..2) => LstmColumn::Bias(bias),
@@ -35,28 +57,35 @@ fn place(shape: LstmShape, direction: usize, row: usize, column: usize) -> LstmP
     LstmPlace { direction, row, column }
 }
 
-/// Each direction's weights with a row for each joined column.
-fn transposed(shape: LstmShape) -> impl Iterator<Item = LstmPlace> {
-    let (joined, gates) = (joined_width(shape), shape.gates());
-    (0..2 * joined).flat_map(move |row| (0..gates).map(move |gate| place(shape, row / joined, gate, row % joined)))
+/// The direction, row and column of each element of two matrices that are stored in panels of `panel` columns.
+fn in_panels(rows: usize, columns: usize, panel: usize) -> impl Iterator<Item = (usize, usize, usize)> {
+    (0..2 * rows * columns).map(move |index| {
+        let (direction, index) = (index / (rows * columns), index % (rows * columns));
+        (direction, index / panel % rows, index / (panel * rows) * panel + index % panel)
+    })
 }
 
-/// The weights twice, so that each pass reads whole rows.
+/// The weights twice, so that each pass reads them in order.
 pub fn weights(shape: LstmShape) -> Vec<LstmPlace> {
-    let (joined, gates) = (joined_width(shape), shape.gates());
-    let by_gate =
-        (0..2 * gates).flat_map(|row| (0..joined).map(move |column| place(shape, row / gates, row % gates, column)));
-    transposed(shape).chain(by_gate).collect()
+    let (joined, gates) = strides(shape);
+    let forward =
+        in_panels(joined, gates, PANEL).map(|(direction, column, gate)| place(shape, direction, gate, column));
+    let backward =
+        in_panels(gates, joined, PANEL).map(|(direction, gate, column)| place(shape, direction, gate, column));
+    forward.chain(backward).collect()
 }
 
 /// One of the four matrices of [`weights`].
-fn matrix<F>(weights: &[F], shape: LstmShape, backward: bool, direction: usize) -> &[F] {
-    let len = joined_width(shape) * shape.gates();
-    &weights[(2 * usize::from(backward) + direction) * len..][..len]
+fn matrix<F>(weights: &[F], shape: LstmShape, backward: bool, direction: usize) -> Operand<'_, F> {
+    let (joined, gates) = strides(shape);
+    let values = &weights[(2 * usize::from(backward) + direction) * joined * gates..][..joined * gates];
+    Operand::new(values, PANEL * if backward { gates } else { joined }, PANEL)
 }
 
 pub fn sums(shape: LstmShape, rows: usize) -> Vec<LstmSums> {
-    vec![LstmSums { parts: (rows / LEAST_ROWS_PER_TASK).clamp(1, MOST_PARTS), places: transposed(shape).collect() }]
+    let (joined, gates) = strides(shape);
+    let places = in_panels(joined, gates, gates).map(|(direction, column, gate)| place(shape, direction, gate, column));
+    vec![LstmSums { parts: (rows / LEAST_ROWS_PER_TASK).clamp(1, MOST_PARTS), places: places.collect() }]
 }
 
 /// Cuts the sequences, each with its `rows`, into exactly `count` runs with about as many rows each.
@@ -70,10 +99,9 @@ fn balanced<T>(sequences: &[Span], rows: impl Iterator<Item = T>, count: usize) 
     runs
 }
 
-/// Cuts a run into equal tiles.
-fn tiles<T>(run: &mut [T]) -> impl Iterator<Item = &mut [T]> {
-    let size = run.len().div_ceil(run.len().div_ceil(MOST_SEQUENCES_PER_TILE).max(1));
-    run.chunks_mut(size.max(1))
+/// The size of the equal tiles that a run is cut into.
+fn tile_size(sequences: usize) -> usize {
+    sequences.div_ceil(sequences.div_ceil(MOST_SEQUENCES_PER_TILE).max(1)).max(1)
 }
 
 /// The row of a sequence that a direction reads at a step.
@@ -85,9 +113,4 @@ fn position(sequence: Span, direction: usize, step: usize) -> usize {
 #[inline(always)]
 fn running<T>(tile: &[(Span, T)], step: usize) -> usize {
     tile.partition_point(|(sequence, _)| sequence.len as usize > step)
-}
-
-#[inline(always)]
-fn quarters<F>(gates: &[F], hidden: usize) -> [&[F]; 4] {
-    [&gates[..hidden], &gates[hidden..][..hidden], &gates[2 * hidden..][..hidden], &gates[3 * hidden..][..hidden]]
 }
