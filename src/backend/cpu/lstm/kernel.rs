@@ -3,8 +3,11 @@
 
 use std::ops::Range;
 
+use bytemuck::{bytes_of, bytes_of_mut, pod_read_unaligned};
+use pulp::Simd;
+
 use crate::backend::Real;
-use crate::backend::cpu::math::vectorised;
+use crate::backend::cpu::math::once;
 use crate::backend::cpu::memory::{fetch, lines};
 
 /// The columns of a right operand that lie together.
@@ -85,21 +88,32 @@ impl<F: Real> Product<'_, F> {
     #[inline(never)]
     pub fn write(&self, output: &mut [F], stride: usize, upcoming: &mut Upcoming) {
         // Each tile is as large as the registers hold.
+        macro_rules! tiles {
+            ($simd:expr, $rows:expr, $panels:expr) => {
+                Simd::vectorize(
+                    $simd,
+                    once(
+                        #[inline(always)]
+                        || self.tiles::<{ $rows }, { $panels }>($simd, output, stride, upcoming),
+                    ),
+                )
+            };
+        }
         match pulp::Arch::new() {
             #[cfg(target_arch = "x86_64")]
-            pulp::Arch::V4(simd) if size_of::<F>() == 4 => simd.vectorize(crate::backend::cpu::math::once(
-                #[inline(always)]
-                || self.tiles::<8, MOST_PANELS, true>(output, stride, upcoming),
-            )),
-            // Such a processor may have no instruction that fuses the multiplication and the addition.
-            pulp::Arch::Scalar => self.tiles::<2, 1, false>(output, stride, upcoming),
-            _ => vectorised!(self.tiles::<6, 1, true>(output, stride, upcoming)),
+            pulp::Arch::V4(simd) => tiles!(simd, 8, MOST_PANELS),
+            #[cfg(target_arch = "x86_64")]
+            pulp::Arch::V3(simd) => tiles!(simd, 6, 1),
+            #[cfg(target_arch = "aarch64")]
+            pulp::Arch::Neon(simd) => tiles!(simd, 6, 1),
+            _ => tiles!(pulp::Scalar::new(), 2, 1),
         }
     }
 
     #[inline(always)]
-    fn tiles<const ROWS: usize, const PANELS: usize, const FUSED: bool>(
+    fn tiles<const ROWS: usize, const PANELS: usize>(
         &self,
+        simd: impl Simd,
         output: &mut [F],
         stride: usize,
         upcoming: &mut Upcoming,
@@ -113,9 +127,9 @@ impl<F: Real> Product<'_, F> {
                 let (rows, output) = (left.div_ceil(left.div_ceil(ROWS)), &mut output[row * stride + panel * PANEL..]);
                 unrolled!(INDEX in 0..ROWS => if rows - 1 == INDEX {
                     if PANELS > 1 && wide {
-                        self.tile::<{ INDEX + 1 }, PANELS, FUSED>(row, panel, output, stride, upcoming);
+                        self.tile::<{ INDEX + 1 }, PANELS>(simd, row, panel, output, stride, upcoming);
                     } else {
-                        self.tile::<{ INDEX + 1 }, 1, FUSED>(row, panel, output, stride, upcoming);
+                        self.tile::<{ INDEX + 1 }, 1>(simd, row, panel, output, stride, upcoming);
                     }
                 });
                 row += rows;
@@ -126,8 +140,9 @@ impl<F: Real> Product<'_, F> {
 
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "plain counted loops unroll, which keeps the sums in registers")]
-    fn tile<const ROWS: usize, const PANELS: usize, const FUSED: bool>(
+    fn tile<const ROWS: usize, const PANELS: usize>(
         &self,
+        simd: impl Simd,
         row: usize,
         panel: usize,
         output: &mut [F],
@@ -163,10 +178,7 @@ impl<F: Real> Product<'_, F> {
                 // SAFETY: likewise, by the first assertion.
                 let factor = unsafe { *lefts.get_unchecked(row * left.across + step * left.along) };
                 for panel in 0..PANELS {
-                    for lane in 0..PANEL {
-                        let (value, sum) = (values[panel][lane], sums[row][panel][lane]);
-                        sums[row][panel][lane] = if FUSED { factor.mul_add(value, sum) } else { factor * value + sum };
-                    }
+                    multiply_add(simd, factor, &values[panel], &mut sums[row][panel]);
                 }
             }
         }
@@ -180,5 +192,27 @@ impl<F: Real> Product<'_, F> {
                 output[panel] = sums;
             }
         });
+    }
+}
+
+/// sums += factor·values, in explicit vectors: left to itself, the compiler groups the lanes badly for AVX2.
+#[inline(always)]
+fn multiply_add<F: Real>(simd: impl Simd, factor: F, values: &[F; PANEL], sums: &mut [F; PANEL]) {
+    macro_rules! vectors {
+        ($splat:ident, $multiply_add:ident) => {{
+            let factor = simd.$splat(bytemuck::cast(factor));
+            let size = size_of_val(&factor);
+            for index in 0..size_of_val(values) / size {
+                let (value, sum) =
+                    (&bytes_of(values)[index * size..][..size], &mut bytes_of_mut(sums)[index * size..][..size]);
+                let total = simd.$multiply_add(factor, pod_read_unaligned(value), pod_read_unaligned(sum));
+                sum.copy_from_slice(bytes_of(&total));
+            }
+        }};
+    }
+    if size_of::<F>() == size_of::<f32>() {
+        vectors!(splat_f32s, mul_add_e_f32s)
+    } else {
+        vectors!(splat_f64s, mul_add_e_f64s)
     }
 }
