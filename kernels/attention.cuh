@@ -13,7 +13,9 @@ struct Attention {
     float* weights = attended + clauses.pair * WIDTH;
     float* score_gradients = weights + queries * clauses.len;
 
-    DEVICE int cell(int pair_row, int column, int row) const { return (pair_row * HEADS + column / HEAD_WIDTH) * clauses.len + row; }
+    DEVICE int cell(int pair_row, int column, int row) const {
+        return (pair_row * HEADS + column / HEAD_WIDTH) * clauses.len + row;
+    }
 
     // For each query and context clause, the dot product of `left(pair row, column)` with the masked clause.
     template <class Left>
@@ -21,8 +23,9 @@ struct Attention {
         for (int row = clauses.pair + warp_index(); row < clauses.len; row += WARPS) {
             float p = clauses.mask[row];
             for (int query = 0; query < queries; ++query) {
-                float dot = sum_along<HEAD_WIDTH>(query % HEADS * HEAD_WIDTH,
-                                                  [&](int column) { return left(query / HEADS, column) * clauses.at(row, column); });
+                float dot = sum_along<HEAD_WIDTH>(query % HEADS * HEAD_WIDTH, [&](int column) {
+                    return left(query / HEADS, column) * clauses.at(row, column);
+                });
                 if (lane_index() == 0) to[query * clauses.len + row] = p * dot;
             }
         }
@@ -37,7 +40,9 @@ struct Attention {
 
     // One column of the sum of the masked context, weighted by a query's `factors`.
     DEVICE float mix(const float* factors, int pair_row, int column) const {
-        return sum_down(clauses, [&](int row) { return factors[cell(pair_row, column, row)] * clauses.mask[row] * clauses.at(row, column); });
+        return sum_down(clauses, [&](int row) {
+            return factors[cell(pair_row, column, row)] * clauses.mask[row] * clauses.at(row, column);
+        });
     }
 
     // Each element of `attended` is for the thread that `for_each_element` deals it to.
@@ -65,11 +70,13 @@ struct Attention {
             float mean = 0;
             for_each_key(query, [&](int cell) { mean += weights[cell] * score_gradients[cell]; });
             mean = warp_sum(mean);
-            for_each_key(query, [&](int cell) { score_gradients[cell] = weights[cell] * (score_gradients[cell] - mean); });
+            for_each_key(query,
+                         [&](int cell) { score_gradients[cell] = weights[cell] * (score_gradients[cell] - mean); });
         }
         __syncthreads();
         for_each_element(clauses.pair, [&](int row, int column) {
-            clauses.gradients[row * WIDTH + column] += attended_gradient(row, column) + mix(score_gradients, row, column);
+            clauses.gradients[row * WIDTH + column] +=
+                attended_gradient(row, column) + mix(score_gradients, row, column);
         });
     }
 
@@ -77,9 +84,10 @@ struct Attention {
     template <class Gradient>
     DEVICE float context_gradient(Gradient attended_gradient, int row, int column) const {
         float sum = 0;
-        _Pragma("unroll 1") for (int pair_row = 0; pair_row < clauses.pair; ++pair_row) {
+        UNROLL_BY(1) for (int pair_row = 0; pair_row < clauses.pair; ++pair_row) {
             int at = cell(pair_row, column, row);
-            sum += weights[at] * attended_gradient(pair_row, column) + score_gradients[at] * clauses.at(pair_row, column);
+            sum +=
+                weights[at] * attended_gradient(pair_row, column) + score_gradients[at] * clauses.at(pair_row, column);
         }
         return sum;
     }

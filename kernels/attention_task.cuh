@@ -19,12 +19,14 @@ struct Task {
     Span keys, queries;
     int warp, head, own;
     bool as_keys;
-    // Whether the sequence is short, and so lies whole in the block. Like `as_keys`, it is the same for all of a block's warps.
+    // Whether the sequence is short, and so lies whole in the block. Like `as_keys`, it is the same for all of a
+    // block's warps.
     bool whole;
     // The warp that holds a round's first partner.
     int first_warp;
 
-    DEVICE Task(const AttentionInputs& inputs, int warp, unsigned item) : inputs(inputs), warp(warp), head(item % HEADS) {
+    DEVICE Task(const AttentionInputs& inputs, int warp, unsigned item)
+        : inputs(inputs), warp(warp), head(item % HEADS) {
         const Tile& tile = (*inputs.tiles)[item / HEADS * WARPS + warp];
         keys = tile.tokens, own = tile.position, as_keys = tile.as_keys, whole = keys.len <= SHORT;
         queries = FIRST_ONLY ? Span{tile.sequence, min(keys.len, 1u)} : keys;
@@ -43,11 +45,17 @@ struct Task {
     }
 
     template <class T>
-    DEVICE Rows<T> query_rows(T* matrix, int strip) const { return rows(matrix, QUERY_STRIDE, queries, strip); }
+    DEVICE Rows<T> query_rows(T* matrix, int strip) const {
+        return rows(matrix, QUERY_STRIDE, queries, strip);
+    }
     template <class T>
-    DEVICE Rows<T> key_rows(T* matrix, int strip) const { return rows(matrix, KEY_STRIDE, keys, strip); }
+    DEVICE Rows<T> key_rows(T* matrix, int strip) const {
+        return rows(matrix, KEY_STRIDE, keys, strip);
+    }
     template <class T>
-    DEVICE Rows<T> output_rows(T* matrix, int strip) const { return rows(matrix, HIDDEN, queries, strip); }
+    DEVICE Rows<T> output_rows(T* matrix, int strip) const {
+        return rows(matrix, HIDDEN, queries, strip);
+    }
 
     DEVICE unsigned normaliser(int query) const { return queries.start * HEADS + head * queries.len + query; }
 
@@ -62,16 +70,18 @@ struct Task {
         if (mask.threshold == 0) return;
         // This lane's first element, from which the others' indices differ by constants.
         int row = own + fragment_group(), column = partner + 2 * fragment_member();
-        unsigned first = mask.start(keys.start + (AS_KEYS ? column : row), HEADS * LONGEST) + head * LONGEST + (AS_KEYS ? row : column);
+        unsigned first = mask.start(keys.start + (AS_KEYS ? column : row), HEADS * LONGEST) + head * LONGEST +
+                         (AS_KEYS ? row : column);
         for_each_element([&](int n, int i, int, int) {
             int down = i / 2 * 8, along = 8 * n + i % 2;
-            weights[n][i] *= mask.factor(first + (AS_KEYS ? along * HEADS * LONGEST + down : down * HEADS * LONGEST + along));
+            weights[n][i] *=
+                mask.factor(first + (AS_KEYS ? along * HEADS * LONGEST + down : down * HEADS * LONGEST + along));
         });
     }
 };
 
-// Calls `work(task)` for this block's share of the batch. A variable that `work` sets only in some branches must start as
-// zero, or it takes up its registers all the way round this loop.
+// Calls `work(task)` for this block's share of the batch. A variable that `work` sets only in some branches must start
+// as zero, or it takes up its registers all the way round this loop.
 template <class Work>
 DEVICE void for_each_task(const AttentionInputs& inputs, Work work) {
     // The shuffle tells the compiler that all lanes agree on the task, and so on every branch.
@@ -95,8 +105,8 @@ DEVICE void finish_fetching() {
 }
 
 // Calls `use(stage, round)` for each round of `partners` tokens, of which the first is already in `stage`.
-// `fetch(stage, strip)` brings the next, at the same time if there are TWO_STAGES, and `arrive(stage, strip)` follows it.
-// Returns the stage that the last round did not use.
+// `fetch(stage, strip)` brings the next, at the same time if there are TWO_STAGES, and `arrive(stage, strip)` follows
+// it. Returns the stage that the last round did not use.
 template <bool TWO_STAGES, class Fetch, class Arrive, class Use>
 DEVICE int for_each_round(const Task& task, int partners, int stage, Fetch fetch, Arrive arrive, Use use) {
     // The first fetch replaces the warp's own strips, which it now holds.
@@ -107,8 +117,10 @@ DEVICE int for_each_round(const Task& task, int partners, int stage, Fetch fetch
         if (TWO_STAGES && !last) fetch(stage ^ 1, next);
         use(stage, round);
         if (last) return stage ^ 1;
-        if (TWO_STAGES) stage ^= 1;
-        else __syncthreads(), fetch(stage, next);
+        if (TWO_STAGES)
+            stage ^= 1;
+        else
+            __syncthreads(), fetch(stage, next);
         finish_fetching();
         arrive(stage, next);
         __syncthreads();

@@ -8,7 +8,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) classify(const ClassifyArg
     DropoutMask dropout(args.dropout, args.step);
     auto column = [](int i) { return i * THREADS + threadIdx.x; };
     float weights[COLUMNS], weight_gradients[COLUMNS] = {}, bias_gradient = 0, loss = 0;
-    UNROLL for (int i = 0; i < COLUMNS; ++i) weights[i] = column(i) < WIDTH ? args.tensors[WIDTH + column(i)] - args.tensors[column(i)] : 0;
+    UNROLL for (int i = 0; i < COLUMNS; ++i)
+        weights[i] = column(i) < WIDTH ? args.tensors[WIDTH + column(i)] - args.tensors[column(i)] : 0;
 
     for (unsigned row = blockIdx.x; row < args.samples->len; row += gridDim.x) {
         float squashed[COLUMNS], factors[COLUMNS], sum[1] = {};
@@ -28,7 +29,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) classify(const ClassifyArg
         UNROLL for (int i = 0; i < COLUMNS; ++i) {
             weight_gradients[i] += gradient * factors[i] * squashed[i];
             if (column(i) < WIDTH)
-                set(args.input_gradient[size_t(row) * WIDTH + column(i)], gradient * factors[i] * weights[i] * (1 - squashed[i] * squashed[i]));
+                set(args.input_gradient[size_t(row) * WIDTH + column(i)],
+                    gradient * factors[i] * weights[i] * (1 - squashed[i] * squashed[i]));
         }
     }
 

@@ -47,14 +47,17 @@ DEVICE Loss label_loss(const HeadArguments& args, const Sample& sample, float lo
 // Classifies from the pair and from the first `rows` rows of `input(row, column)`. In training it adds the classifiers'
 // gradients to `partial`, and starts the pair's with those from the classifier without context.
 template <class Input>
-DEVICE Loss classify(const HeadArguments& args, const Clauses& clauses, unsigned index, float* partial, int rows, Input input) {
+DEVICE Loss classify(const HeadArguments& args, const Clauses& clauses, unsigned index, float* partial, int rows,
+                     Input input) {
     float logits[2] = {};
     for_each_element(rows, [&](int row, int column) {
         logits[0] += input(row, column) * with_context(args).weight(clauses.slot(row, column));
-        if (AGGREGATE && row < clauses.pair) logits[1] += clauses.at(row, column) * without_context(args).weight(clauses.slot(row, column));
+        if (AGGREGATE && row < clauses.pair)
+            logits[1] += clauses.at(row, column) * without_context(args).weight(clauses.slot(row, column));
     });
     block_sum<WARPS>(logits);
-    float logit = logits[0] + with_context(args).bias(), pair_logit = AGGREGATE ? logits[1] + without_context(args).bias() : 0;
+    float logit = logits[0] + with_context(args).bias(),
+          pair_logit = AGGREGATE ? logits[1] + without_context(args).bias() : 0;
     if (threadIdx.x == 0) {
         float lambda = AGGREGATE ? sigmoid(pair_logit) : 0;
         store<2>(args.probabilities + 2 * index, {lambda * lambda + (1 - lambda) * sigmoid(logit), lambda});
@@ -68,8 +71,10 @@ DEVICE Loss classify(const HeadArguments& args, const Clauses& clauses, unsigned
         with_partial[slot] += loss.gradient * input(row, column);
         if (row >= clauses.pair) return;
         if (AGGREGATE) without_partial[slot] += loss.pair_gradient * clauses.at(row, column);
-        clauses.gradients[row * WIDTH + column] = AGGREGATE ? loss.pair_gradient * without_context(args).weight(slot) : 0;
+        clauses.gradients[row * WIDTH + column] =
+            AGGREGATE ? loss.pair_gradient * without_context(args).weight(slot) : 0;
     });
-    if (threadIdx.x == 0) with_partial[CLASSIFIER_WIDTH] += loss.gradient, without_partial[PAIR_WIDTH] += loss.pair_gradient;
+    if (threadIdx.x == 0)
+        with_partial[CLASSIFIER_WIDTH] += loss.gradient, without_partial[PAIR_WIDTH] += loss.pair_gradient;
     return loss;
 }

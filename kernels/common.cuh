@@ -5,7 +5,9 @@
 #pragma once
 
 #define DEVICE __device__ __forceinline__
-#define UNROLL _Pragma("unroll")
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL PRAGMA(unroll)
+#define UNROLL_BY(count) PRAGMA(unroll count)
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffffu;
@@ -70,14 +72,21 @@ DEVICE void store(T* to, const Packed<T, N>& packed) {
     *reinterpret_cast<Packed<T, N>*>(to) = packed;
 }
 
-template <int N, class T>
-DEVICE void store(T* to, const float (&values)[N]) {
+template <class T, int N>
+DEVICE Packed<T, N> rounded(const float (&values)[N]) {
     Packed<T, N> packed;
     UNROLL for (int i = 0; i < N * sizeof(T) / 4; ++i) {
-        if constexpr (Packed<T, N>::IS_FLOAT) packed.words[i] = __float_as_uint(values[i]);
-        else packed.words[i] = round_pair_to_bf16(values[2 * i], values[2 * i + 1]);
+        if constexpr (Packed<T, N>::IS_FLOAT)
+            packed.words[i] = __float_as_uint(values[i]);
+        else
+            packed.words[i] = round_pair_to_bf16(values[2 * i], values[2 * i + 1]);
     }
-    store(to, packed);
+    return packed;
+}
+
+template <int N, class T>
+DEVICE void store(T* to, const float (&values)[N]) {
+    store(to, rounded<T>(values));
 }
 
 DEVICE float widen(float value) { return value; }

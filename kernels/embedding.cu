@@ -9,7 +9,8 @@ constexpr int TABLE_RUN = WIDTH % 4 == 0 ? 4 : WIDTH % 2 == 0 ? 2 : 1;
 // Adds eight columns of a table's row, from `first` on.
 DEVICE void add_row(float (&sums)[8], const float* table, unsigned id, unsigned first) {
     UNROLL for (int run = 0; run < 8; run += TABLE_RUN) {
-        auto loaded = first + run < WIDTH ? load<TABLE_RUN>(table + size_t(id) * WIDTH + first + run) : Packed<float, TABLE_RUN>{};
+        auto loaded = first + run < WIDTH ? load<TABLE_RUN>(table + size_t(id) * WIDTH + first + run)
+                                          : Packed<float, TABLE_RUN>{};
         UNROLL for (int i = 0; i < TABLE_RUN; ++i) sums[run + i] += loaded[i];
     }
 }
@@ -20,7 +21,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) embed(const EmbedArguments
     if (position * LOOKUPS >= args.words->len) return;
     DropoutMask dropout(args.dropout, args.step);
     float values[8] = {};
-    UNROLL for (int lookup = 0; lookup < LOOKUPS; ++lookup) add_row(values, args.table, (*args.words)[position * LOOKUPS + lookup], first);
+    UNROLL for (int lookup = 0; lookup < LOOKUPS; ++lookup)
+        add_row(values, args.table, (*args.words)[position * LOOKUPS + lookup], first);
     UNROLL for (int i = 0; i < 8; ++i) values[i] *= dropout.factor(dropout.start(position, WIDTH) + first + i);
     store(args.output + size_t(position) * PADDED + first, values);
 }
@@ -36,10 +38,12 @@ DEVICE void add_positions(float (&sums)[8], const EmbedBackwardArguments& args, 
         UNROLL for (int j = 0; j < AT_ONCE; ++j)
             positions[j] = next + j * stride < span.len ? (*args.positions)[span.start + next + j * stride] : NOWHERE;
         UNROLL for (int j = 0; j < AT_ONCE; ++j)
-            if (positions[j] != NOWHERE) rows[j] = load<8>(args.output_gradient + size_t(positions[j]) * PADDED + first);
+            if (positions[j] != NOWHERE)
+                rows[j] = load<8>(args.output_gradient + size_t(positions[j]) * PADDED + first);
         UNROLL for (int j = 0; j < AT_ONCE; ++j) {
             if (positions[j] == NOWHERE) break;
-            UNROLL for (int i = 0; i < 8; ++i) sums[i] += rows[j][i] * dropout.factor(dropout.start(positions[j], WIDTH) + first + i);
+            UNROLL for (int i = 0; i < 8; ++i)
+                sums[i] += rows[j][i] * dropout.factor(dropout.start(positions[j], WIDTH) + first + i);
         }
     }
 }
@@ -58,9 +62,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) embed_backward(const Embed
         if (word.positions.len <= FREQUENT) break;
         unsigned slice = item % SLICES * SLICE, own = threadIdx.x % ACROSS * 8;
         float sums[8] = {};
-        if (slice + own < WIDTH) add_positions(sums, args, dropout, word.positions, threadIdx.x / ACROSS, THREADS / ACROSS, slice + own);
+        if (slice + own < WIDTH)
+            add_positions(sums, args, dropout, word.positions, threadIdx.x / ACROSS, THREADS / ACROSS, slice + own);
         UNROLL for (int i = 0; i < 8; ++i)
-            UNROLL for (int distance = ACROSS; distance < WARP; distance *= 2) sums[i] += __shfl_xor_sync(ALL_LANES, sums[i], distance);
+            UNROLL for (int distance = ACROSS; distance < WARP; distance *= 2)
+                sums[i] += __shfl_xor_sync(ALL_LANES, sums[i], distance);
         if (lane_index() < ACROSS) store(&shares[warp_index()][own], sums);
         __syncthreads();
         if (threadIdx.x < SLICE && slice + threadIdx.x < WIDTH) {

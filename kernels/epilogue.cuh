@@ -26,7 +26,8 @@ DEVICE float reciprocal(float x) {
 // The normal distribution's tail is Abramowitz and Stegun's 26.2.17, which shares its exponential with the slope.
 DEVICE float gelu(float x, float& slope) {
     float density = PEAK_DENSITY * power_of_two(-0.5f * LOG2_E * x * x), t = reciprocal(1.0f + 0.2316419f * fabsf(x));
-    float tail = density * t * (0.31938153f + t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f))));
+    float tail =
+        density * t * (0.31938153f + t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f))));
     float below = x < 0.0f ? tail : 1.0f - tail;
     slope = below + x * density;
     return x * below;
@@ -52,24 +53,31 @@ DEVICE void start_sums(float (&sums)[ROWS][COUNT][4], const GemmArguments& args,
     }
 }
 
-// Writes the activation of N neighbours, and its slope.
-template <int N>
-DEVICE void activate(const GemmArguments& args, size_t at, const Packed<operand, N>& product) {
-    float values[N], slopes[N];
-    if (args.finish == GELU) {
-        UNROLL for (int i = 0; i < N; ++i) values[i] = gelu(product[i], slopes[i]);
-    } else {
-        UNROLL for (int i = 0; i < N; ++i) values[i] = gelu_tanh(product[i], slopes[i]);
-    }
-    store(args.c + at, values);
-    if (args.slopes) store(args.slopes + at, slopes);
+// Spelled out, since the compiler splits a plain store into words when it merges the branches that lead to it.
+DEVICE void store_eight(operand* to, const Packed<operand, 8>& packed) {
+    UNROLL for (int i = 0; i < 8 / CHUNK; ++i)
+        asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to + i * CHUNK)),
+                     "r"(packed.words[4 * i]), "r"(packed.words[4 * i + 1]), "r"(packed.words[4 * i + 2]),
+                     "r"(packed.words[4 * i + 3]));
 }
 
-template <int N>
-DEVICE void combine(const GemmArguments& args, size_t at, const Packed<operand, N>& product, const Packed<operand, N>& other) {
-    float values[N];
-    UNROLL for (int i = 0; i < N; ++i) values[i] = args.finish == TIMES ? product[i] * other[i] : product[i] + other[i];
-    store(args.c + at, values);
+// Writes the activation of eight neighbours, and its slope.
+DEVICE void activate(const GemmArguments& args, size_t at, const Packed<operand, 8>& product) {
+    float values[8], slopes[8];
+    if (args.finish == GELU) {
+        UNROLL for (int i = 0; i < 8; ++i) values[i] = gelu(product[i], slopes[i]);
+    } else {
+        UNROLL for (int i = 0; i < 8; ++i) values[i] = gelu_tanh(product[i], slopes[i]);
+    }
+    store_eight(args.c + at, rounded<operand>(values));
+    if (args.slopes) store_eight(args.slopes + at, rounded<operand>(slopes));
+}
+
+DEVICE void combine(const GemmArguments& args, size_t at, const Packed<operand, 8>& product,
+                    const Packed<operand, 8>& other) {
+    float values[8];
+    UNROLL for (int i = 0; i < 8; ++i) values[i] = args.finish == TIMES ? product[i] * other[i] : product[i] + other[i];
+    store_eight(args.c + at, rounded<operand>(values));
 }
 
 // A warp's own shared memory for a row of fragments. An odd number of chunks in a row keeps rows in different banks.
@@ -81,7 +89,8 @@ struct alignas(16) Staging {
 // Finishes and writes COUNT fragments with their corner at (row, column) of a result that has `rows` rows. They are
 // regrouped in shared memory, so that a lane moves eight neighbours at once and a warp whole lines.
 template <int COUNT>
-DEVICE void write_operands(const float (*sums)[4], Staging<COUNT>& staging, const GemmArguments& args, int row, int column, int rows) {
+DEVICE void write_operands(const float (*sums)[4], Staging<COUNT>& staging, const GemmArguments& args, int row,
+                           int column, int rows) {
     constexpr int ACROSS = COUNT <= 4 ? 4 : 8, DOWN = WARP / ACROSS, TURNS = 16 / DOWN;
     static_assert(COUNT <= ACROSS);
     int own_row = lane_index() / ACROSS, own_column = lane_index() % ACROSS * 8;
@@ -99,9 +108,10 @@ DEVICE void write_operands(const float (*sums)[4], Staging<COUNT>& staging, cons
     __syncwarp();
     if (args.finish == NOTHING) {
         UNROLL for (int turn = 0; turn < TURNS; ++turn)
-            if (turn * DOWN < rows_left) store(args.c + at(turn), product(turn));
+            if (turn * DOWN < rows_left) store_eight(args.c + at(turn), product(turn));
     } else if (FORWARD) {
-        _Pragma("unroll 1") for (int turn = 0; turn < TURNS && turn * DOWN < rows_left; ++turn) activate(args, at(turn), product(turn));
+        UNROLL_BY(1) for (int turn = 0; turn < TURNS && turn * DOWN < rows_left; ++turn)
+            activate(args, at(turn), product(turn));
     } else {
         // All loads come before the first store, so that their latencies overlap.
         Packed<operand, 8> others[TURNS] = {};
@@ -152,7 +162,7 @@ struct BiasSums {
     template <class Run>
     DEVICE void add(int depths, Run run) {
         if (!busy) return;
-        _Pragma("unroll 2") for (int depth = lane; depth < depths; depth += lanes) {
+        UNROLL_BY(2) for (int depth = lane; depth < depths; depth += lanes) {
             Packed<operand, 8> values = load<8>(run(row, depth));
             UNROLL for (int i = 0; i < 8; ++i) sums[i] += values[i];
         }

@@ -6,7 +6,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) pack(const PackArguments a
     if (first >= args.len) return;
     auto sources = load<4>(args.sources + first);
     float values[4];
-    UNROLL for (int i = 0; i < 4; ++i) values[i] = sources.words[i] == NOWHERE ? 0.0f : args.parameters[sources.words[i]];
+    UNROLL for (int i = 0; i < 4; ++i)
+        values[i] = sources.words[i] == NOWHERE ? 0.0f : args.parameters[sources.words[i]];
     store(args.packed + first, values);
 }
 

@@ -21,16 +21,23 @@ struct Slice {
     static constexpr int ROWS = ALONG_DEPTH ? EXTENT : SLICE, COLUMNS = ALONG_DEPTH ? SLICE : EXTENT;
     operand values[ROWS][COLUMNS + CHUNK];
 
-    DEVICE const operand& at(int index, int depth) const { return ALONG_DEPTH ? values[index][depth] : values[depth][index]; }
+    DEVICE const operand& at(int index, int depth) const {
+        return ALONG_DEPTH ? values[index][depth] : values[depth][index];
+    }
 
     // Whatever lies past `end` or `depth_end` becomes zero.
     DEVICE void fetch(const operand* matrix, unsigned stride, int first, int end, int depth, int depth_end) {
         // A thread keeps its column and steps down the rows, so that addresses need only an addition.
-        constexpr int CHUNKS = COLUMNS / CHUNK, ACROSS = CHUNKS <= 8 ? 8 : CHUNKS <= 16 ? 16 : 32, DOWN = THREADS / ACROSS;
+        constexpr int CHUNKS = COLUMNS / CHUNK,
+                      ACROSS = CHUNKS <= 8    ? 8
+                               : CHUNKS <= 16 ? 16
+                                              : 32,
+                      DOWN = THREADS / ACROSS;
         int row = threadIdx.x / ACROSS, column = threadIdx.x % ACROSS * CHUNK;
         int rows_left = (ALONG_DEPTH ? end - first : depth_end - depth) - row;
         bool column_present = column < (ALONG_DEPTH ? depth_end - depth : end - first);
-        const operand* from = matrix + size_t((ALONG_DEPTH ? first : depth) + row) * stride + (ALONG_DEPTH ? depth : first) + column;
+        const operand* from =
+            matrix + size_t((ALONG_DEPTH ? first : depth) + row) * stride + (ALONG_DEPTH ? depth : first) + column;
         if (CHUNKS < ACROSS && column >= COLUMNS) return;
         UNROLL for (int down = 0; down < ROWS; down += DOWN) {
             bool present = column_present && down < rows_left;
@@ -76,7 +83,7 @@ DEVICE void multiply(Sums& sums, const Stage& stage, int row, int column, int de
         UNROLL for (int m = 0; m < SUMS_M; ++m) mma(sums[m][SUMS_N - 1], a[m], b[0], b[1]);
     }
 #else
-    _Pragma("unroll 2") for (int k = depth; k < depth + 16; ++k)
+    UNROLL_BY(2) for (int k = depth; k < depth + 16; ++k)
         UNROLL for (int m = 0; m < SUMS_M; ++m)
             UNROLL for (int n = 0; n < SUMS_N; ++n)
                 UNROLL for (int i = 0; i < 4; ++i)
@@ -120,7 +127,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) gemm(const GemmArgument
         if (BF16 && depth + SLICE <= depth_end) {
             UNROLL for (int k = 0; k < SLICE; k += 16) multiply(sums, stages[stage], row, column, k);
         } else {
-            _Pragma("unroll 1") for (int k = 0; k < min(SLICE, depth_end - depth); k += 16) multiply(sums, stages[stage], row, column, k);
+            UNROLL_BY(1) for (int k = 0; k < min(SLICE, depth_end - depth); k += 16)
+                multiply(sums, stages[stage], row, column, k);
         }
     }
 

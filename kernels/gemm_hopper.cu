@@ -28,8 +28,11 @@ struct Slice {
     operand blocks[EXTENT / BLOCK][BLOCK * SLICE];
 
     DEVICE void fetch(const TensorMap& map, int first, int depth, Barrier& barrier) {
-        if (ALONG_DEPTH) copy_box(blocks[0], map, first, depth, barrier);
-        else UNROLL for (int block = 0; block < EXTENT / BLOCK; ++block) copy_box(blocks[block], map, depth, first + block * BLOCK, barrier);
+        if (ALONG_DEPTH)
+            copy_box(blocks[0], map, first, depth, barrier);
+        else
+            UNROLL for (int block = 0; block < EXTENT / BLOCK; ++block)
+                copy_box(blocks[block], map, depth, first + block * BLOCK, barrier);
     }
 
     DEVICE unsigned long long descriptor(int block) const {
@@ -67,9 +70,7 @@ struct Place {
         if (++stage == STAGES) stage = 0, lap ^= 1;
     }
 
-    DEVICE void skip(unsigned slices) {
-        lap ^= (stage + slices) / STAGES % 2, stage = (stage + slices) % STAGES;
-    }
+    DEVICE void skip(unsigned slices) { lap ^= (stage + slices) / STAGES % 2, stage = (stage + slices) % STAGES; }
 };
 
 // One tile, or one part of its depth.
@@ -96,7 +97,8 @@ struct Schedule {
         // Rows past the batch may hold anything. A gradient's slices therefore end where the batch does, and the first
         // one starts before the matrix, where a copy gives zeros.
         int start = GRADIENT ? depth - int(slices) * SLICE : 0;
-        return {int(within / width * TILE_M), int((band * BAND + within % width) * TILE_N), int(part), start + int(first) * SLICE, int(end - first)};
+        return {int(within / width * TILE_M), int((band * BAND + within % width) * TILE_N), int(part),
+                start + int(first) * SLICE, int(end - first)};
     }
 };
 
@@ -104,7 +106,7 @@ DEVICE void fetch_tiles(const HopperArguments& args, const Schedule& schedule, S
     Place place;
     for (unsigned index = blockIdx.x; index < schedule.len(); index += gridDim.x) {
         Work work = schedule[index];
-        _Pragma("unroll 1") for (int slice = 0; slice < work.slices; ++slice, place.step()) {
+        UNROLL_BY(1) for (int slice = 0; slice < work.slices; ++slice, place.step()) {
             Barrier& filled = shared.filled[place.stage];
             shared.emptied[place.stage].wait(place.lap ^ 1);
             filled.arrive_expecting(sizeof(Stage));
@@ -119,7 +121,7 @@ DEVICE void sum_biases(const GemmArguments& args, const Schedule& schedule, Shar
     for (unsigned index = blockIdx.x; index < schedule.len(); index += gridDim.x) {
         Work work = schedule[index];
         BiasSums<(GROUP_WARPS - 1) * WARP> bias(args, threadIdx.x - (SUMMING_WARPS + 1) * WARP, work.row, work.column);
-        _Pragma("unroll 1") for (int slice = 0; slice < work.slices; ++slice, place.step()) {
+        UNROLL_BY(1) for (int slice = 0; slice < work.slices; ++slice, place.step()) {
             shared.filled[place.stage].wait(place.lap);
             bias.add(SLICE, [&](int row, int depth) { return shared.stages[place.stage].a.run(row, depth); });
             fence_async();
@@ -138,7 +140,8 @@ DEVICE void multiply(Sums& sums, const Stage& stage, int first) {
     begin_products();
     UNROLL for (int depth = 0; depth < SLICE; depth += 16)
         UNROLL for (int m = 0; m < SUMS_M; ++m)
-            multiply_async<!A_ALONG_DEPTH, !B_ALONG_DEPTH>(sums[m], a + stage.a.step(m, depth), b + stage.b.step(0, depth));
+            multiply_async<!A_ALONG_DEPTH, !B_ALONG_DEPTH>(sums[m], a + stage.a.step(m, depth),
+                                                           b + stage.b.step(0, depth));
     commit_products();
 }
 
@@ -154,7 +157,8 @@ DEVICE void sum_tiles(const GemmArguments& args, const Schedule& schedule, Share
     int group = warp / GROUP_WARPS, first_block = IN_TURN ? 0 : group * SUMS_M;
     unsigned turn = group == 0;
     Place place;
-    for (unsigned index = blockIdx.x + (IN_TURN ? group * gridDim.x : 0); index < schedule.len(); index += (IN_TURN ? 2 : 1) * gridDim.x) {
+    for (unsigned index = blockIdx.x + (IN_TURN ? group * gridDim.x : 0); index < schedule.len();
+         index += (IN_TURN ? 2 : 1) * gridDim.x) {
         Work work = schedule[index];
         Sums sums;
         start_sums(sums, args, work.column);
@@ -169,7 +173,7 @@ DEVICE void sum_tiles(const GemmArguments& args, const Schedule& schedule, Share
 
         // A slice's products run on while the next one's are started; only then is its stage given back.
         unsigned previous = 0;
-        _Pragma("unroll 1") for (int slice = 0; slice < work.slices; ++slice, place.step()) {
+        UNROLL_BY(1) for (int slice = 0; slice < work.slices; ++slice, place.step()) {
             shared.filled[place.stage].wait(place.lap);
             multiply(sums, shared.stages[place.stage], first_block);
             wait_for_products<1>();
@@ -184,8 +188,10 @@ DEVICE void sum_tiles(const GemmArguments& args, const Schedule& schedule, Share
         UNROLL for (int m = 0; m < SUMS_M; ++m)
             UNROLL for (int n = 0; n < SUMS_N; n += 8) {
                 int row = work.row + (first_block + m) * BLOCK + warp % GROUP_WARPS * 16, column = work.column + 8 * n;
-                if (GRADIENT) write_gradient<8>(sums[m] + n, args, work.part, row, column);
-                else write_operands(sums[m] + n, shared.staging[warp], args, row, column, schedule.rows);
+                if (GRADIENT)
+                    write_gradient<8>(sums[m] + n, args, work.part, row, column);
+                else
+                    write_operands(sums[m] + n, shared.staging[warp], args, row, column, schedule.rows);
             }
     }
 }

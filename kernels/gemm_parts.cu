@@ -10,7 +10,7 @@ extern "C" __global__ void add_parts(const PartsArguments args) {
     Packed<float, 4> before = {};
     if (is_bias || args.accumulate) before = load<4>(to);
     float sums[4] = {before[0], before[1], before[2], before[3]};
-    _Pragma("unroll 4") for (unsigned part = 0; part < args.parts; ++part) {
+    UNROLL_BY(4) for (unsigned part = 0; part < args.parts; ++part) {
         Packed<float, 4> values = load<4>(args.sums + size_t(part) * args.len + index);
         UNROLL for (int i = 0; i < 4; ++i) sums[i] += values[i];
     }

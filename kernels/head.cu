@@ -14,7 +14,8 @@ DEVICE void for_each_sample(const HeadArguments& args, Stage stage) {
     if (FIRST && args.partials)
         for (int index = threadIdx.x; index < PARTIAL_LEN; index += THREADS) partial[index] = 0;
     float loss[1] = {};
-    for (unsigned index = blockIdx.x; index < args.samples->len; index += gridDim.x) loss[0] += stage(Clauses(args, index), index, partial);
+    for (unsigned index = blockIdx.x; index < args.samples->len; index += gridDim.x)
+        loss[0] += stage(Clauses(args, index), index, partial);
     if (!args.partials) return;
     block_sum<WARPS>(loss);
     if (threadIdx.x == 0) args.losses[blockIdx.x] += loss[0];
@@ -26,7 +27,9 @@ struct InputGradient {
     const Clauses& clauses;
     float logit_gradient;
 
-    DEVICE float operator()(int row, int column) const { return logit_gradient * with_context(args).weight(clauses.slot(row, column)); }
+    DEVICE float operator()(int row, int column) const {
+        return logit_gradient * with_context(args).weight(clauses.slot(row, column));
+    }
 };
 
 DEVICE float counted_once(const Loss& loss) { return threadIdx.x == 0 ? loss.value : 0; }
@@ -52,8 +55,9 @@ HEAD_KERNEL head_mask(const HeadArguments args) {
 HEAD_KERNEL head_classify(const HeadArguments args) {
     for_each_sample<false>(args, [&](const Clauses& clauses, unsigned index, float* partial) {
         size_t first = size_t(clauses.sample.clauses.start) * WIDTH;
-        Loss loss = classify(args, clauses, index, partial, clauses.pair,
-                             [&](int row, int column) { return widen(args.staged_input[first + row * WIDTH + column]); });
+        Loss loss = classify(args, clauses, index, partial, clauses.pair, [&](int row, int column) {
+            return widen(args.staged_input[first + row * WIDTH + column]);
+        });
         InputGradient gradient = {args, clauses, loss.gradient};
         if (args.partials)
             for_each_element(clauses.len, [&](int row, int column) {
@@ -67,7 +71,9 @@ HEAD_KERNEL head_mask_backward(const HeadArguments args) {
     for_each_sample<false>(args, [&](const Clauses& clauses, unsigned, float* partial) {
         const operand* masked_gradient = args.staged_input + size_t(clauses.sample.clauses.start) * PADDED;
         auto gradient = [&](int row, int column) { return widen(masked_gradient[row * PADDED + column]); };
-        for_each_element(clauses.pair, [&](int row, int column) { clauses.gradients[row * WIDTH + column] += gradient(row, column); });
+        for_each_element(clauses.pair, [&](int row, int column) {
+            clauses.gradients[row * WIDTH + column] += gradient(row, column);
+        });
         mask_backward(args, clauses, partial, gradient);
         return 0.0f;
     });
@@ -80,7 +86,9 @@ HEAD_KERNEL head_concat(const HeadArguments args) {
                              [&](int row, int column) { return clauses.mask[row] * clauses.at(row, column); });
         if (!args.partials) return 0.0f;
         InputGradient gradient = {args, clauses, loss.gradient};
-        for_each_element(clauses.pair, [&](int row, int column) { clauses.gradients[row * WIDTH + column] += gradient(row, column); });
+        for_each_element(clauses.pair, [&](int row, int column) {
+            clauses.gradients[row * WIDTH + column] += gradient(row, column);
+        });
         mask_backward(args, clauses, partial, gradient);
         return mask_loss + counted_once(loss);
     });
@@ -96,7 +104,8 @@ HEAD_KERNEL head_attention(const HeadArguments args) {
         if (!args.partials) return 0.0f;
         InputGradient gradient = {args, clauses, loss.gradient};
         attention.backward(gradient);
-        mask_backward(args, clauses, partial, [&](int row, int column) { return attention.context_gradient(gradient, row, column); });
+        mask_backward(args, clauses, partial,
+                      [&](int row, int column) { return attention.context_gradient(gradient, row, column); });
         return mask_loss + counted_once(loss);
     });
 }

@@ -27,7 +27,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) lstm(const LstmArgument
     using State = operand[SEQUENCES][DEPTH + CHUNK];
     extern __shared__ __align__(16) char shared[];
     State* states = reinterpret_cast<State*>(shared);
-    static_assert(2 * sizeof(State) + (HOME == SHARED) * Weights<true>::BLOCKS * sizeof(WeightBlock) == FORWARD_SHARED_BYTES);
+    static_assert(2 * sizeof(State) + (HOME == SHARED) * Weights<true>::BLOCKS * sizeof(WeightBlock) ==
+                  FORWARD_SHARED_BYTES);
 
     Schedule schedule = {*args.sequences, args.tickets};
     if (!schedule.running()) return;
@@ -48,13 +49,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) lstm(const LstmArgument
             UNROLL for (int slot = 0; slot < SLOTS; ++slot) {
                 inputs[slot] = {};
                 if (step < sequences[slot].len && first_unit(owned) < HIDDEN)
-                    inputs[slot] = load<8>(args.gates + block_of(sequences[slot], direction, step) * GATES + 4 * first_unit(owned));
+                    inputs[slot] = load<8>(args.gates + block_of(sequences[slot], direction, step) * GATES +
+                                           4 * first_unit(owned));
             }
         };
         fetch(0, 0);
         for (int column = 2 * (threadIdx.x % SAVERS); column < DEPTH; column += 2 * SAVERS)
             UNROLL for (int which = 0; which < 2; ++which)
-                store<2>(&states[which][threadIdx.x / SAVERS][column], {resting_state(column), resting_state(column + 1)});
+                store<2>(&states[which][threadIdx.x / SAVERS][column],
+                         {resting_state(column), resting_state(column + 1)});
         float cells[OWNED][SLOTS][2] = {};
 
         for (int step = 0; step < steps; ++step) {
@@ -72,7 +75,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) lstm(const LstmArgument
                 int unit = first_unit(owned);
                 UNROLL for (int slot = 0; slot < SLOTS; ++slot) {
                     float gates[8], hidden[2];
-                    UNROLL for (int i = 0; i < 8; ++i) gates[i] = (i % 4 == 2 ? squash : gate)(sum_of(sums, i % 4, slot, i / 4));
+                    UNROLL for (int i = 0; i < 8; ++i)
+                        gates[i] = (i % 4 == 2 ? squash : gate)(sum_of(sums, i % 4, slot, i / 4));
                     UNROLL for (int i = 0; i < 2; ++i) {
                         float& cell = cells[owned][slot][i];
                         cell = fmaf(gates[4 * i + 1], cell, gates[4 * i] * gates[4 * i + 2]);
@@ -109,7 +113,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) lstm_backward(const Lst
     using Gradients = operand[SEQUENCES][64 * GROUPS + CHUNK];
     extern __shared__ __align__(16) char shared[];
     Gradients& gate_gradients = *reinterpret_cast<Gradients*>(shared);
-    static_assert(sizeof(Gradients) + (HOME == SHARED) * Weights<false>::BLOCKS * sizeof(WeightBlock) == BACKWARD_SHARED_BYTES);
+    static_assert(sizeof(Gradients) + (HOME == SHARED) * Weights<false>::BLOCKS * sizeof(WeightBlock) ==
+                  BACKWARD_SHARED_BYTES);
 
     Schedule schedule = {*args.sequences, args.tickets};
     if (!schedule.running()) return;
@@ -131,7 +136,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) lstm_backward(const Lst
                 size_t block = block_of(sequences[slot], direction, step);
                 next[slot].gates = load<8>(args.gates + block * GATES + 4 * unit);
                 next[slot].cell = load<2>(args.cells + block * CELLS + unit);
-                if (step) next[slot].previous_cell = load<2>(args.cells + (direction ? block + 2 : block - 2) * CELLS + unit);
+                if (step)
+                    next[slot].previous_cell = load<2>(args.cells + (direction ? block + 2 : block - 2) * CELLS + unit);
                 next[slot].output_gradient = load_units(args.output_gradient + block * HIDDEN, unit);
             }
         };
@@ -172,8 +178,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) lstm_backward(const Lst
                 weights.multiply(sums, owned_group(owned), gate_gradients);
                 UNROLL for (int slot = 0; slot < SLOTS; ++slot)
                     UNROLL for (int i = 0; i < 2; ++i)
-                        hidden_gradients[owned][slot][i] =
-                            (sum_of(sums, 0, slot, i) + sum_of(sums, 1, slot, i)) + (sum_of(sums, 2, slot, i) + sum_of(sums, 3, slot, i));
+                        hidden_gradients[owned][slot][i] = (sum_of(sums, 0, slot, i) + sum_of(sums, 1, slot, i)) +
+                                                           (sum_of(sums, 2, slot, i) + sum_of(sums, 3, slot, i));
             }
         }
         schedule.advance();

@@ -12,7 +12,8 @@ DEVICE float mask_forward(const HeadArguments& args, const Clauses& clauses) {
             float logit = sum_along<WIDTH>(0, [&](int column) { return clauses.at(row, column) * weight[column]; });
             logit += args.parameters[args.tensors.mask_bias];
             probability = sigmoid(logit);
-            if (clauses.conditions) loss -= (*args.step)[0].mask_weight * log_sigmoid(clauses.conditions[row] ? logit : -logit);
+            if (clauses.conditions)
+                loss -= (*args.step)[0].mask_weight * log_sigmoid(clauses.conditions[row] ? logit : -logit);
         }
         if (lane_index() == 0) clauses.mask[row] = probability;
     }
@@ -41,12 +42,14 @@ DEVICE void mask_backward(const HeadArguments& args, const Clauses& clauses, flo
         }
         UNROLL for (int i = 0; i < ceil_div(WIDTH, WARP); ++i) {
             int column = i * WARP + lane_index();
-            if (column < WIDTH) gradient[column] = MASK ? p * incoming[i] + logit_gradient * weight[column] : incoming[i];
+            if (column < WIDTH)
+                gradient[column] = MASK ? p * incoming[i] + logit_gradient * weight[column] : incoming[i];
         }
     }
     if (!MASK) return;
     __syncthreads();
     // The bias is one more column, of ones.
     for (int column = threadIdx.x; column <= WIDTH; column += THREADS)
-        partial[column] += sum_down(clauses, [&](int row) { return logit_gradients[row] * (column < WIDTH ? clauses.at(row, column) : 1); });
+        partial[column] += sum_down(
+            clauses, [&](int row) { return logit_gradients[row] * (column < WIDTH ? clauses.at(row, column) : 1); });
 }

@@ -21,7 +21,7 @@ DEVICE void team_sum(float (&values)[N], int turn) {
         if (lane_index() == 0) store(sums[turn][team()][warp_index() % TEAM_WARPS], values);
         __syncthreads();
         UNROLL for (int i = 0; i < N; ++i) values[i] = 0;
-        _Pragma("unroll 4") for (int warp = 0; warp < TEAM_WARPS; ++warp) {
+        UNROLL_BY(4) for (int warp = 0; warp < TEAM_WARPS; ++warp) {
             auto share = load<N>(sums[turn][team()][warp]);
             UNROLL for (int i = 0; i < N; ++i) values[i] += share[i];
         }
@@ -81,13 +81,15 @@ extern "C" __global__ void __launch_bounds__(THREADS) normalise(const NormaliseA
 }
 
 // Each block is one part of the weight's and the bias's gradients.
-extern "C" __global__ void __launch_bounds__(THREADS, THREADS <= 256 ? 2 : 1) normalise_backward(const NormaliseBackwardArguments args) {
+extern "C" __global__ void __launch_bounds__(THREADS, THREADS <= 256 ? 2 : 1)
+    normalise_backward(const NormaliseBackwardArguments args) {
     const NormArguments& norm = args.norm;
     DropoutMask before(norm.before, norm.step), after(norm.after, norm.step);
     auto weight = load_if(has_columns(), norm.tensors + first_column());
     float own[2][8] = {};
     unsigned rows = norm.rows->len;
-    for (unsigned start = blockIdx.x * TEAMS * AT_ONCE, turn = 0; start < rows; start += gridDim.x * TEAMS * AT_ONCE, turn ^= 1) {
+    for (unsigned start = blockIdx.x * TEAMS * AT_ONCE, turn = 0; start < rows;
+         start += gridDim.x * TEAMS * AT_ONCE, turn ^= 1) {
         unsigned first = start + team() * AT_ONCE;
         Packed<operand, 8> incoming[AT_ONCE], normalised[AT_ONCE];
         float scales[AT_ONCE];
@@ -111,7 +113,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, THREADS <= 256 ? 2 : 1) no
         UNROLL for (int j = 0; j < AT_ONCE; ++j) {
             if (!has_columns() || first + j >= rows) break;
             UNROLL for (int i = 0; i < 8; ++i)
-                gradients[j][i] = scales[j] * (gradients[j][i] - (sums[2 * j] + normalised[j][i] * sums[2 * j + 1]) * (1.0f / WIDTH));
+                gradients[j][i] =
+                    scales[j] * (gradients[j][i] - (sums[2 * j] + normalised[j][i] * sums[2 * j + 1]) * (1.0f / WIDTH));
             store(args.sum_gradient + offset_of(first + j), gradients[j]);
             if (!args.input_gradient) continue;
             drop(before, first + j, gradients[j]);
@@ -121,11 +124,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, THREADS <= 256 ? 2 : 1) no
 
     if constexpr (TEAMS > 1) {
         __shared__ float shares[TEAMS > 1 ? TEAMS - 1 : 1][16][TEAM_THREADS];
-        if (team()) UNROLL for (int i = 0; i < 16; ++i) shares[team() - 1][i][threadIdx.x % TEAM_THREADS] = own[i / 8][i % 8];
+        if (team())
+            UNROLL for (int i = 0; i < 16; ++i) shares[team() - 1][i][threadIdx.x % TEAM_THREADS] = own[i / 8][i % 8];
         __syncthreads();
         if (team()) return;
         for (int other = 0; other < TEAMS - 1; ++other)
             UNROLL for (int i = 0; i < 16; ++i) own[i / 8][i % 8] += shares[other][i][threadIdx.x];
     }
-    if (has_columns()) UNROLL for (int i = 0; i < 2; ++i) store(args.partials + offset_of(2 * blockIdx.x + i), own[i]);
+    if (has_columns())
+        UNROLL for (int i = 0; i < 2; ++i) store(args.partials + offset_of(2 * blockIdx.x + i), own[i]);
 }

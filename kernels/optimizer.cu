@@ -53,14 +53,16 @@ extern "C" __global__ void __launch_bounds__(THREADS) optimize(const OptimizerAr
     float squares[2] = {};
     for_each_four(chunk, [&](unsigned first) {
         auto old = load<4>(args.parameters + first), gradients = load<4>(args.gradients + first);
-        auto old_means = load<4>(args.means + (first - args.first)), old_variances = load<4>(args.variances + (first - args.first));
+        auto old_means = load<4>(args.means + (first - args.first)),
+             old_variances = load<4>(args.variances + (first - args.first));
         float parameters[4], means[4], variances[4];
         UNROLL for (int i = 0; i < 4; ++i) {
             float gradient = RULE == ADAM ? fmaf(decay, old[i], scale * gradients[i]) : scale * gradients[i];
             means[i] = fmaf(args.mean_rate, gradient - old_means[i], old_means[i]);
             variances[i] = fmaf(args.variance_rate, gradient * gradient - old_variances[i], old_variances[i]);
             float update = direction(args, step, means[i], variances[i]);
-            parameters[i] = old[i] - (step.step_size * update + (RULE == ADAMW ? step.learning_rate * decay * old[i] : 0));
+            parameters[i] =
+                old[i] - (step.step_size * update + (RULE == ADAMW ? step.learning_rate * decay * old[i] : 0));
             update = fmaf(decay, old[i], update);
             squares[0] += old[i] * old[i], squares[1] += update * update;
         }
@@ -91,10 +93,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) lamb_update(const Optimize
     float decay = chunk.decayed ? args.decay : 0;
     for_each_four(chunk, [&](unsigned first) {
         auto old = load<4>(args.parameters + first);
-        auto means = load<4>(args.means + (first - args.first)), variances = load<4>(args.variances + (first - args.first));
+        auto means = load<4>(args.means + (first - args.first)),
+             variances = load<4>(args.variances + (first - args.first));
         float parameters[4];
         UNROLL for (int i = 0; i < 4; ++i)
-            parameters[i] = old[i] - step.step_size * trust * fmaf(decay, old[i], direction(args, step, means[i], variances[i]));
+            parameters[i] =
+                old[i] - step.step_size * trust * fmaf(decay, old[i], direction(args, step, means[i], variances[i]));
         write_parameters(args, first, parameters);
     });
 }

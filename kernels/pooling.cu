@@ -19,14 +19,16 @@ template <class T>
 DEVICE Row<T> load_row(const T* matrix, unsigned row, bool present = true) {
     Row<T> loaded = {};
     UNROLL for (int pair = 0; pair < PAIRS; ++pair)
-        if (present && column_of(pair) < WIDTH) loaded.pairs[pair] = load<2>(matrix + size_t(row) * WIDTH + column_of(pair));
+        if (present && column_of(pair) < WIDTH)
+            loaded.pairs[pair] = load<2>(matrix + size_t(row) * WIDTH + column_of(pair));
     return loaded;
 }
 
 template <class T, class Value>
 DEVICE void store_row(T* matrix, unsigned row, Value value) {
     UNROLL for (int pair = 0; pair < PAIRS; ++pair)
-        if (column_of(pair) < WIDTH) store<2>(matrix + size_t(row) * WIDTH + column_of(pair), {value(2 * pair), value(2 * pair + 1)});
+        if (column_of(pair) < WIDTH)
+            store<2>(matrix + size_t(row) * WIDTH + column_of(pair), {value(2 * pair), value(2 * pair + 1)});
 }
 
 template <class T>
@@ -46,7 +48,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) pool(const PoolArguments a
     for (unsigned first = 0; first < span.len; first += AT_ONCE) {
         Row<operand> rows[AT_ONCE];
         float scores[AT_ONCE], previous_most = most;
-        UNROLL for (int j = 0; j < AT_ONCE; ++j) rows[j] = load_row(args.input, span.start + first + j, first + j < span.len);
+        UNROLL for (int j = 0; j < AT_ONCE; ++j)
+            rows[j] = load_row(args.input, span.start + first + j, first + j < span.len);
         UNROLL for (int j = 0; j < AT_ONCE; ++j) {
             float score = dot(rows[j], weight);
             scores[j] = first + j < span.len ? score : LOWEST;
@@ -77,7 +80,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) pool_backward(const PoolBa
         for (unsigned first = 0; first < span.len; first += AT_ONCE) {
             Row<operand> rows[AT_ONCE];
             float alphas[AT_ONCE], slopes[AT_ONCE];
-            UNROLL for (int j = 0; j < AT_ONCE; ++j) rows[j] = load_row(args.input, span.start + first + j, first + j < span.len);
+            UNROLL for (int j = 0; j < AT_ONCE; ++j)
+                rows[j] = load_row(args.input, span.start + first + j, first + j < span.len);
             UNROLL for (int j = 0; j < AT_ONCE; ++j) {
                 alphas[j] = expf(dot(rows[j], weight) - normaliser);
                 slopes[j] = alphas[j] * (dot(rows[j], output_gradient) - mean);

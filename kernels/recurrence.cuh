@@ -40,11 +40,13 @@ struct Weights {
 
     // Weights in shared memory are ready after the next barrier.
     DEVICE Weights(const operand* packed, int direction, void* shared) {
-        blocks = reinterpret_cast<const WeightBlock*>(packed) + direction * GROUPS * (FORWARD_ROUNDS + BACKWARD_ROUNDS) * 4 +
+        blocks = reinterpret_cast<const WeightBlock*>(packed) +
+                 direction * GROUPS * (FORWARD_ROUNDS + BACKWARD_ROUNDS) * 4 +
                  (FORWARD ? 0 : GROUPS * FORWARD_ROUNDS * 4);
         if constexpr (HOME == REGISTERS) {
             UNROLL for (int round = 0; round < ROUNDS; ++round)
-                UNROLL for (int i = 0; i < 4; ++i) held[round][i] = load<8>(block(warp_index(), round, i) + 8 * lane_index());
+                UNROLL for (int i = 0; i < 4; ++i)
+                    held[round][i] = load<8>(block(warp_index(), round, i) + 8 * lane_index());
         } else if constexpr (HOME == SHARED) {
             operand* copy = static_cast<operand*>(shared);
             for (int first = threadIdx.x * CHUNK; first < BLOCKS * 256; first += THREADS * CHUNK)
@@ -55,26 +57,29 @@ struct Weights {
         }
     }
 
-    DEVICE const operand* block(int group, int round, int i) const { return blocks[(group * ROUNDS + round) * 4 + i].values; }
+    DEVICE const operand* block(int group, int round, int i) const {
+        return blocks[(group * ROUNDS + round) * 4 + i].values;
+    }
 
     // Adds a group's weights times `rows`, which has a row in shared memory for each sequence.
     template <int STRIDE>
     DEVICE void multiply(Sums& sums, int group, const operand (&rows)[SEQUENCES][STRIDE]) const {
         static_assert(STRIDE / CHUNK % 2 == 1, "rows must fall in different banks");
         constexpr int UNROLLED = HOME == REGISTERS ? ROUNDS : BF16 ? 4 : 1;
-        _Pragma("unroll UNROLLED") for (int round = 0; round < ROUNDS; ++round) {
+        UNROLL_BY(UNROLLED) for (int round = 0; round < ROUNDS; ++round) {
 #if BF16
             unsigned b[OCTETS][2];
             UNROLL for (int i = 0; i < 4; ++i) {
                 int depth = 16 * (FORWARD ? round : 4 * round + i) + lane_index() / 8 % 2 * 8;
-                auto a = HOME == REGISTERS ? held[HOME == REGISTERS ? round : 0][i] : load<8>(block(group, round, i) + 8 * lane_index());
+                auto a = HOME == REGISTERS ? held[HOME == REGISTERS ? round : 0][i]
+                                           : load<8>(block(group, round, i) + 8 * lane_index());
                 UNROLL for (int octet = 0; octet < OCTETS; ++octet) {
                     if (!FORWARD || i == 0) load_matrices<false>(b[octet], &rows[8 * octet + lane_index() % 8][depth]);
                     mma(sums[i][octet], a.words, b[octet][0], b[octet][1]);
                 }
             }
 #else
-            _Pragma("unroll 2") for (int k = 0; k < 16; k += 2)
+            UNROLL_BY(2) for (int k = 0; k < 16; k += 2)
                 UNROLL for (int i = 0; i < 4; ++i) {
                     int depth = 16 * (FORWARD ? round : 4 * round + i) + k;
                     auto a = load<4>(block(group, round, i) + 16 * k + 4 * fragment_group());

@@ -28,14 +28,16 @@ struct Clauses {
     DEVICE float at(int row, int column) const { return vectors[row * WIDTH + column]; }
 
     // Where an element is in a classifier's input, past any empty cause slots.
-    DEVICE int slot(int row, int column) const { return (row < pair - 1 ? row : row - (pair - 1) + CAUSE_SLOTS) * WIDTH + column; }
+    DEVICE int slot(int row, int column) const {
+        return (row < pair - 1 ? row : row - (pair - 1) + CAUSE_SLOTS) * WIDTH + column;
+    }
 };
 
 // The sum of `term(column)` over COLUMNS columns from `first`, for the whole warp.
 template <int COLUMNS, class Term>
 DEVICE float sum_along(int first, Term term) {
     float sum = 0;
-    _Pragma("unroll 8") for (int column = 0; column < COLUMNS; column += WARP)
+    UNROLL_BY(8) for (int column = 0; column < COLUMNS; column += WARP)
         if (column + lane_index() < COLUMNS) sum += term(first + column + lane_index());
     return warp_sum(sum);
 }
@@ -44,7 +46,7 @@ DEVICE float sum_along(int first, Term term) {
 template <class Term>
 DEVICE float sum_down(const Clauses& clauses, Term term) {
     float sum = 0;
-    _Pragma("unroll 8") for (int row = clauses.pair; row < clauses.len; ++row) sum += term(row);
+    UNROLL_BY(8) for (int row = clauses.pair; row < clauses.len; ++row) sum += term(row);
     return sum;
 }
 

@@ -4,8 +4,8 @@
 // share a block, so each input is read once and each weight computed once. A long one has blocks to itself, and the
 // strips that a warp's own must meet, its partners, stream through two stages of shared memory, WARPS in a round.
 //
-// In the backward pass only a strip's owner sums its gradients, so nothing is atomic. A long sequence has some blocks for
-// its queries and others for its keys and values, and both compute the weights.
+// In the backward pass only a strip's owner sums its gradients, so nothing is atomic. A long sequence has some blocks
+// for its queries and others for its keys and values, and both compute the weights.
 #include "attention_task.cuh"
 
 // The softmax of a strip of queries over the keys so far, and the sum of values that it weights. Scores are in bits.
@@ -18,7 +18,8 @@ struct RunningSoftmax {
             UNROLL for (int i = 0; i < 4; ++i) sums[n][i] *= factors[i / 2];
     }
 
-    DEVICE void add_round(const Task& task, const DropoutMask& mask, const Strip::Held& queries, const Pair* partners, int round) {
+    DEVICE void add_round(const Task& task, const DropoutMask& mask, const Strip::Held& queries, const Pair* partners,
+                          int round) {
         int keys_left = task.keys.len - round;
         float bits = task.inputs.scale * LOG2_E, highest[2] = {LOWEST, LOWEST}, decay[2];
         Square scores[WARPS] = {};
@@ -36,7 +37,9 @@ struct RunningSoftmax {
         if (round) scale_sums(decay);
         UNROLL for (int j = 0; j < WARPS; ++j) {
             if (j * STRIP >= keys_left) break;
-            for_each_element([&](int n, int i, int, int) { total[i / 2] += scores[j][n][i] = exp2f(scores[j][n][i] * bits - most[i / 2]); });
+            for_each_element([&](int n, int i, int, int) {
+                total[i / 2] += scores[j][n][i] = exp2f(scores[j][n][i] * bits - most[i / 2]);
+            });
             task.drop<false>(mask, round + j * STRIP, scores[j]);
             partners[j][1].add_weighted(sums, Weights(scores[j]));
         }
@@ -59,7 +62,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, FORWARD_BLOCKS) attend(con
         if (asks) queries = own.hold();
         RunningSoftmax softmax;
         int free = for_each_round<true>(
-            task, task.keys.len, 1, [&](int stage, int strip) { task.fetch_keys(stages[stage], strip); }, [](int, int) {},
+            task, task.keys.len, 1, [&](int stage, int strip) { task.fetch_keys(stages[stage], strip); },
+            [](int, int) {},
             [&](int stage, int round) {
                 if (asks) softmax.add_round(task, mask, queries, stages[stage] + task.first_warp, round);
             });
@@ -106,7 +110,8 @@ struct Meeting {
 
     // `own(i)` holds each strip of the own pair, and `totals` are the queries'.
     template <bool AS_KEYS, class Own>
-    DEVICE void weigh(const Task& task, const DropoutMask& mask, Own own, const Pair& pair, int partner, const QueryTotals* totals) {
+    DEVICE void weigh(const Task& task, const DropoutMask& mask, Own own, const Pair& pair, int partner,
+                      const QueryTotals* totals) {
         int partners_left = (AS_KEYS ? task.queries.len : task.keys.len) - partner;
         start_scores(weights, partners_left);
         pair[0].add_dots(weights, own(0));
@@ -148,7 +153,9 @@ struct Backward {
         if (!task.whole) spare().fetch(task.output_rows(args.output, strip));
         int lane = fresh_lane();
         const float* normaliser = args.normalisers + task.normaliser(strip + lane);
-        if (lane < STRIP) copy_word_async(&shared.totals[stage][task.warp][lane].normaliser, normaliser, strip + lane < task.queries.len);
+        if (lane < STRIP)
+            copy_word_async(&shared.totals[stage][task.warp][lane].normaliser, normaliser,
+                            strip + lane < task.queries.len);
     }
 
     // A long sequence's means: the diagonal of the product of the outputs and their gradients.
@@ -180,7 +187,8 @@ struct Backward {
             if (j && j * STRIP >= task.keys.len) break;
             Meeting& meeting = meetings[j];
             meeting.weigh<false>(task, mask, own, partners[j], j * STRIP, shared.totals[0][task.warp]);
-            for_each_element([&](int n, int i, int, int) { means[i / 2] += meeting.kept[n][i] * meeting.gradients[n][i]; });
+            for_each_element(
+                [&](int n, int i, int, int) { means[i / 2] += meeting.kept[n][i] * meeting.gradients[n][i]; });
             shelf.put(j, Weights(meeting.kept));
         }
         UNROLL for (int half = 0; half < 2; ++half) means[half] = row_sum(means[half]);
@@ -224,16 +232,20 @@ struct Backward {
         if (HOLDS && owns) held[0] = own_pair[0].hold(), held[1] = own_pair[1].hold();
         auto own = [&](int i) { return HOLDS ? held[i] : own_pair[i].hold(); };
         Sums<WIDTH> sums = {}, of_values = {};
-        auto fetch = [&](int stage, int strip) { AS_KEYS ? fetch_queries(stage, strip) : task.fetch_keys(shared.stages[stage], strip); };
+        auto fetch = [&](int stage, int strip) {
+            AS_KEYS ? fetch_queries(stage, strip) : task.fetch_keys(shared.stages[stage], strip);
+        };
         auto arrive = [&](int stage, int strip) {
             if (AS_KEYS) set_means(stage, strip);
         };
         for_each_round<HOLDS>(task, partners, !AS_KEYS, fetch, arrive, [&](int stage, int round) {
             int end = owns ? min(round + ROUND, partners) : 0;
-            _Pragma("unroll 1") for (int partner = round, warp = 0; partner < end; partner += STRIP, ++warp) {
+            UNROLL_BY(1) for (int partner = round, warp = 0; partner < end; partner += STRIP, ++warp) {
                 const Pair& pair = shared.stages[stage][warp];
                 const QueryTotals* totals = AS_KEYS ? shared.totals[stage][warp] : shared.totals[0][task.warp];
-                auto mean = [&](int half, int column) { return totals[AS_KEYS ? column : fragment_group() + 8 * half].mean; };
+                auto mean = [&](int half, int column) {
+                    return totals[AS_KEYS ? column : fragment_group() + 8 * half].mean;
+                };
                 Meeting meeting;
                 meeting.weigh<AS_KEYS>(task, mask, own, pair, partner, totals);
                 Weights scores = meeting.score_gradients(args.inputs.scale, mean);
@@ -242,12 +254,15 @@ struct Backward {
             }
         });
         if (!owns) return;
-        if (AS_KEYS) write_key_gradients(spare(), sums, of_values);
-        else spare().write(task.query_rows(args.query_gradients, task.own), sums);
+        if (AS_KEYS)
+            write_key_gradients(spare(), sums, of_values);
+        else
+            spare().write(task.query_rows(args.query_gradients, task.own), sums);
     }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, BACKWARD_BLOCKS) attend_backward(const AttendBackwardArguments args) {
+extern "C" __global__ void __launch_bounds__(THREADS, BACKWARD_BLOCKS)
+    attend_backward(const AttendBackwardArguments args) {
     extern __shared__ __align__(16) BackwardShared shared[];
     const DropoutMask mask(args.inputs.dropout, args.inputs.step);
     for_each_task(args.inputs, [&](const Task& task) {
@@ -259,8 +274,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BACKWARD_BLOCKS) attend_ba
         finish_fetching();
         if (!task.whole) pass.set_means(0, queries);
         __syncthreads();
-        if (task.whole) pass.short_sequence();
-        else if (task.as_keys) pass.long_sequence<true>();
-        else pass.long_sequence<false>();
+        if (task.whole)
+            pass.short_sequence();
+        else if (task.as_keys)
+            pass.long_sequence<true>();
+        else
+            pass.long_sequence<false>();
     });
 }

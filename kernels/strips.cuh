@@ -27,7 +27,8 @@ using Square = Sums<STRIP>;
 template <class Visit>
 DEVICE void for_each_element(Visit visit) {
     UNROLL for (int n = 0; n < 2; ++n)
-        UNROLL for (int i = 0; i < 4; ++i) visit(n, i, fragment_group() + i / 2 * 8, 8 * n + 2 * fragment_member() + i % 2);
+        UNROLL for (int i = 0; i < 4; ++i)
+            visit(n, i, fragment_group() + i / 2 * 8, 8 * n + 2 * fragment_member() + i % 2);
 }
 
 // Calls `visit(row, column, pair)` for each pair of neighbours that this lane holds.
@@ -62,7 +63,9 @@ DEVICE void copy_word_async(void* to, const void* from, bool present) {
 // A lane's row for an `ldmatrix` of a square's four matrices. Each order spares the moves between registers that the
 // other would need for its `mma`.
 template <int N>
-DEVICE const operand* down_first(const operand (&rows)[STRIP][N], unsigned lane) { return &rows[lane % 16][lane / 16 * 8]; }
+DEVICE const operand* down_first(const operand (&rows)[STRIP][N], unsigned lane) {
+    return &rows[lane % 16][lane / 16 * 8];
+}
 template <int N>
 DEVICE const operand* across_first(const operand (&rows)[STRIP][N], unsigned lane) {
     return &rows[lane % 8 + lane / 16 * 8][lane / 8 % 2 * 8];
@@ -70,8 +73,10 @@ DEVICE const operand* across_first(const operand (&rows)[STRIP][N], unsigned lan
 
 // Left to itself, the compiler splits some of these stores into words.
 DEVICE void store_chunk_if(bool present, operand* to, const Packed<operand, CHUNK>& chunk) {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(unsigned(present)),
-                 "l"(__cvta_generic_to_global(to)), "r"(chunk.words[0]), "r"(chunk.words[1]), "r"(chunk.words[2]), "r"(chunk.words[3]));
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(unsigned(present)),
+        "l"(__cvta_generic_to_global(to)), "r"(chunk.words[0]), "r"(chunk.words[1]), "r"(chunk.words[2]),
+        "r"(chunk.words[3]));
 }
 
 // `count` rows in global memory, at least one. A strip takes the first 16.
@@ -111,7 +116,8 @@ struct Shelf {
 
     DEVICE void put(int index, const Weights& weights) {
         unsigned lane = fresh_lane();
-        UNROLL for (int i = 0; i < 4; ++i) store(&values[lane / 4 + i % 2 * 8][index * STRIP + i / 2 * 8 + lane % 4 * 2], weights.pairs[i]);
+        UNROLL for (int i = 0; i < 4; ++i)
+            store(&values[lane / 4 + i % 2 * 8][index * STRIP + i / 2 * 8 + lane % 4 * 2], weights.pairs[i]);
     }
 
     DEVICE Weights transposed(int index) const {
@@ -123,7 +129,8 @@ struct Shelf {
         return weights;
 #else
         Square square;
-        for_each_element([&](int n, int i, int row, int column) { square[n][i] = values[column][index * STRIP + row]; });
+        for_each_element(
+            [&](int n, int i, int row, int column) { square[n][i] = values[column][index * STRIP + row]; });
         return Weights(square);
 #endif
     }
@@ -158,8 +165,10 @@ struct Strip {
     // Starts the copy. Whatever lies past the rows or the head is not read, and becomes zero.
     DEVICE void fetch(Rows<const operand> rows) {
         for_each_piece(rows, [](operand* to, const operand* from, bool present) {
-            if (PIECE == CHUNK) copy_async(to, from, present);
-            else copy_word_async(to, from, present);
+            if (PIECE == CHUNK)
+                copy_async(to, from, present);
+            else
+                copy_word_async(to, from, present);
         });
     }
 
@@ -195,11 +204,13 @@ struct Strip {
     // Writes sums to global memory by way of this strip, which regroups them into whole rows.
     DEVICE void write(Rows<operand> rows, const Sums<WIDTH>& sums) {
         __syncwarp();
-        for_each_pair(sums, [&](int row, int column, const float(&pair)[2]) { store(&values[row][column], pair); });
+        for_each_pair(sums, [&](int row, int column, const float (&pair)[2]) { store(&values[row][column], pair); });
         __syncwarp();
         for_each_piece(rows, [](const operand* from, operand* to, bool present) {
-            if (PIECE == CHUNK) store_chunk_if(present, to, load<CHUNK>(from));
-            else if (present) store(to, load<PIECE>(from));
+            if (PIECE == CHUNK)
+                store_chunk_if(present, to, load<CHUNK>(from));
+            else if (present)
+                store(to, load<PIECE>(from));
         });
     }
 };
@@ -216,15 +227,16 @@ struct Strip {
 
     DEVICE void add_dots(Square& dots, const Held& left) const {
         Held right = rows;
-        _Pragma("unroll 1") for (int k = 0; k < HEAD_SIZE; k += PIECE) for_each_element([&](int n, int i, int row, int column) {
-            auto a = load<PIECE>(left.clamped(row, k)), b = load<PIECE>(right.clamped(column, k));
-            UNROLL for (int j = 0; j < PIECE; ++j) dots[n][i] += a[j] * b[j];
-        });
+        UNROLL_BY(1) for (int k = 0; k < HEAD_SIZE; k += PIECE)
+            for_each_element([&](int n, int i, int row, int column) {
+                auto a = load<PIECE>(left.clamped(row, k)), b = load<PIECE>(right.clamped(column, k));
+                UNROLL for (int j = 0; j < PIECE; ++j) dots[n][i] += a[j] * b[j];
+            });
     }
 
     DEVICE void add_weighted(Sums<WIDTH>& sums, const Weights& weights) const {
         Held right = rows;
-        _Pragma("unroll 1") for (int j = 0; j < min(right.count, STRIP); ++j) {
+        UNROLL_BY(1) for (int j = 0; j < min(right.count, STRIP); ++j) {
             float factors[2];
             UNROLL for (int half = 0; half < 2; ++half) {
                 float even = j < 8 ? weights.pairs[half][0] : weights.pairs[2 + half][0];
@@ -240,7 +252,7 @@ struct Strip {
 
     // Four lanes' pairs fill a 32-byte sector as they are.
     DEVICE void write(Rows<operand> to, const Sums<WIDTH>& sums) {
-        for_each_pair(sums, [&](int row, int column, const float(&pair)[2]) {
+        for_each_pair(sums, [&](int row, int column, const float (&pair)[2]) {
             if (row < to.count && column < HEAD_SIZE) store(to.at(row, column), pair);
         });
     }

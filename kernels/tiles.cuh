@@ -28,12 +28,16 @@ DEVICE void wait_for_copies() {
 template <bool TRANSPOSE, int COUNT>
 DEVICE void load_matrices(unsigned (&to)[COUNT], const operand* row) {
     unsigned from = shared_address(row);
-#define LOAD_MATRICES(form, ...) asm volatile("ldmatrix.sync.aligned.m8n8" form ";" : __VA_ARGS__ : "r"(from) : "memory")
+#define LOAD_MATRICES(form, ...) \
+    asm volatile("ldmatrix.sync.aligned.m8n8" form ";" : __VA_ARGS__ : "r"(from) : "memory")
     if constexpr (COUNT == 2) {
-        if (TRANSPOSE) LOAD_MATRICES(".x2.trans.shared.b16 {%0, %1}, [%2]", "=r"(to[0]), "=r"(to[1]));
-        else LOAD_MATRICES(".x2.shared.b16 {%0, %1}, [%2]", "=r"(to[0]), "=r"(to[1]));
+        if (TRANSPOSE)
+            LOAD_MATRICES(".x2.trans.shared.b16 {%0, %1}, [%2]", "=r"(to[0]), "=r"(to[1]));
+        else
+            LOAD_MATRICES(".x2.shared.b16 {%0, %1}, [%2]", "=r"(to[0]), "=r"(to[1]));
     } else if (TRANSPOSE) {
-        LOAD_MATRICES(".x4.trans.shared.b16 {%0, %1, %2, %3}, [%4]", "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]));
+        LOAD_MATRICES(".x4.trans.shared.b16 {%0, %1, %2, %3}, [%4]", "=r"(to[0]), "=r"(to[1]), "=r"(to[2]),
+                      "=r"(to[3]));
     } else {
         LOAD_MATRICES(".x4.shared.b16 {%0, %1, %2, %3}, [%4]", "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]));
     }
