@@ -17,15 +17,21 @@ pub fn cache_folder() -> Option<PathBuf> {
 /// Writes a file beside `path` and renames it into place, creating the folder if need be.
 pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Result<()> {
     let attempt = || {
-        // Renaming over a device or a pipe, such as /dev/stdout, would replace it.
-        if path.metadata().is_ok_and(|found| !found.is_file()) {
-            let mut writer = BufWriter::new(std::fs::File::create(path)?);
+        // A device or a pipe is written to as it is. So is a stream such as /dev/stdout, even if it leads to a file.
+        let is_stream =
+            ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|stream| path.starts_with(stream));
+        let existing = path.metadata().ok();
+        if is_stream || existing.as_ref().is_some_and(|found| !found.is_file()) {
+            let mut writer = BufWriter::new(std::fs::File::options().append(true).open(path)?);
             return write(&mut writer).and_then(|()| writer.flush());
         }
+        // A link stays, and the file that it leads to is replaced.
+        let path = &if existing.is_some() { path.canonicalize()? } else { path.to_owned() };
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         std::fs::create_dir_all(folder)?;
         // `create_new` rather than tempfile's own opening, which would keep the file from other users.
         let partial = tempfile::Builder::new().make_in(folder, |name| std::fs::File::create_new(name))?;
+        existing.map_or(Ok(()), |found| partial.as_file().set_permissions(found.permissions()))?;
         let mut writer = BufWriter::new(partial);
         write(&mut writer)?;
         let partial = writer.into_inner()?;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 #[cfg(feature = "convert")]
 use clap::ValueEnum;
-use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::builder::{PathBufValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
 use wherefore::data::{self, Document, crest};
 use wherefore::files::write_atomically;
 use wherefore::train::conditional::VARIANTS;
@@ -18,7 +18,7 @@ pub struct Sample {
     /// A JSONL or ECPE file, a corpus folder, `demo` or `conditional-ecpe`
     data: PathBuf,
     /// The JSONL file to write
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().map(dash_for_output))]
     out: PathBuf,
     /// Samples of each kind to make from each document
     #[arg(short = 'n', long, value_name = "N", default_value_t = VARIANTS)]
@@ -70,7 +70,7 @@ pub struct Convert {
     /// Its file or folder
     path: PathBuf,
     /// The file to write: .jsonl, or for relations also .csv, .xlsx, .tacred.json or a .brat folder
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().map(dash_for_output))]
     out: PathBuf,
     /// What to write, whatever the extension of `--out`
     #[arg(long, value_name = "OUTPUT")]
@@ -128,6 +128,10 @@ impl Convert {
         tell(format_args!("wrote {total} relations ({causal} causal) to {out}; skipped {skipped}"));
         Ok(())
     }
+}
+
+fn dash_for_output(path: PathBuf) -> PathBuf {
+    if path == Path::new("-") { "/dev/stdout".into() } else { path }
 }
 
 fn spare_input(input: &Path, out: &Path) -> Result<()> {

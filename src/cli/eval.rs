@@ -53,7 +53,7 @@ impl Eval {
         let unlabelled = documents.iter().filter(|document| document.label.is_none()).count();
         if unlabelled > 0 {
             notes.push(format!(
-                "{unlabelled} documents have no `label`, so samples were made from them, as in training"
+                "samples were made, as in training, from the documents without a `label` ({unlabelled})"
             ));
         }
         let (predictions, more_notes) = predictor.predict(&samples)?;
@@ -77,6 +77,10 @@ impl Eval {
         let (probabilities, mut notes) = predictor.probabilities(&rows)?;
         if rows.len() < all {
             notes.push(format!("{} of {all} rows are left out, since scoring needs {needed}", all - rows.len()));
+        }
+        let for_training = rows.iter().filter(|row| row.split == Some(crest::Part::Train)).count();
+        if for_training > 0 {
+            notes.push(format!("every row is scored, including the {for_training} whose `split` says training"));
         }
         note(&notes);
         Ok(Evaluation {

@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use wherefore::backend::DeviceOptions;
 use wherefore::data::crest;
-use wherefore::models::folder::{CONFIG, WEIGHTS};
+use wherefore::models::folder::FILES;
 use wherefore::train::{Report, Task, conditional, direction, train};
 use wherefore::{Error, Result};
 
@@ -74,8 +74,8 @@ impl Place {
         {
             return refuse("this is the encoder's folder, which would be lost: choose another `--out`");
         }
-        if !self.overwrite && [CONFIG, WEIGHTS].iter().any(|name| self.out.join(name).exists()) {
-            return refuse("there is a model here already: choose another `--out`, or pass `--overwrite`");
+        if let Some(name) = FILES.iter().find(|name| !self.overwrite && self.out.join(name).exists()) {
+            return refuse(&format!("there is a {name} here already: choose another `--out`, or pass `--overwrite`"));
         }
         let (device, task) = (open_device(self.device)?, task()?);
         let mut progress = Progress::new();

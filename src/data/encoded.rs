@@ -166,6 +166,11 @@ impl Encoded {
         encoded
     }
 
+    /// How many in a hundred of the distinct clauses' words have the id 0, which a vocabulary gives to unknown ones.
+    pub fn percent_unknown(&self) -> usize {
+        100 * self.words.iter().filter(|&&word| word == 0).count() / self.words.len().max(1)
+    }
+
     pub fn clause(&self, index: u32) -> &[u32] {
         let start = index.checked_sub(1).map_or(0, |previous| self.clause_ends[previous as usize]);
         &self.words[start..self.clause_ends[index as usize]]

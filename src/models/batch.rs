@@ -122,6 +122,20 @@ impl Batcher {
             .fold(Capacity::default(), Capacity::max)
     }
 
+    /// Room for any part of any training batch of `size` samples.
+    pub fn worst_capacity(&self, data: &Encoded, size: usize) -> Capacity {
+        let most = |measure: fn(&EncodedSample) -> usize| {
+            let mut sizes: Vec<usize> = data.samples.iter().map(measure).collect();
+            sizes.sort_unstable_by_key(|&size| std::cmp::Reverse(size));
+            sizes.iter().take(size).sum::<usize>().min(sizes.first().map_or(0, |&largest| largest.max(self.limit)))
+        };
+        Capacity {
+            samples: most(|_| 1),
+            clauses: most(|sample| sample.clauses.len()),
+            words: most(|sample| sample.words),
+        }
+    }
+
     /// Each clause is encoded wherever it occurs, with dropout of its own.
     pub fn for_training(&mut self, data: &Encoded, indexes: &[usize]) -> Result<Batch> {
         let parts = self.split(data, indexes).into_iter().map(|indexes| {

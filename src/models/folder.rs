@@ -16,6 +16,9 @@ use crate::{Error, Result};
 pub const CONFIG: &str = "config.json";
 pub const WEIGHTS: &str = "model.safetensors";
 pub const METRICS: &str = "metrics.json";
+/// Every file that a model of any kind may have. The config is first, as it must be to go: a folder that has one never
+/// mixes two runs' files.
+pub const FILES: [&str; 6] = [CONFIG, WEIGHTS, METRICS, "vocab.txt", "tokenizer.json", "tokenizer_config.json"];
 pub const FORMAT_VERSION: u64 = 1;
 
 pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {

@@ -7,12 +7,10 @@ use serde_json::{Map, Value, json};
 
 use super::metrics::{Scores, baselines, score};
 use super::settings::rate;
-use super::task::{Pretrained, Subject};
+use super::task::{Pretrained, Subject, encode_parts};
 use super::{Recipe, Task, TrainingSettings};
 use crate::backend::ops::Rule;
-use crate::data::{
-    Document, FOLDS, Protocol, Split, Vocabulary, WordVectors, read_vectors, split, without_chinese_spaces,
-};
+use crate::data::{Document, FOLDS, Protocol, Split, Vocabulary, WordVectors, read_vectors, split};
 use crate::models::conditional::{
     ClauseEncoder, Config, Context, ENCODER_PREFIX, Objective, Prediction, Reader, Words, save,
 };
@@ -130,6 +128,8 @@ impl Settings {
             )));
         } else if pretrained && (model.vectors.is_some() || model.embedding_size.is_some()) {
             return Err(Error::Settings("`--vectors` and `--embedding-size` are for `--encoder lstm`".into()));
+        } else if model.heads != 1 && model.context != Context::Attention {
+            return Err(Error::Settings("`--heads` is for `--context attention`".into()));
         } else if !pretrained && self.training.freeze.is_some() {
             return Err(Error::Settings("`--freeze` is for a pretrained encoder: give one with `--encoder`".into()));
         }
@@ -174,6 +174,13 @@ pub fn task(documents: &[Document], settings: &Settings, seeded: bool) -> Result
     let Sampling { protocol, fold, variants } = settings.sampling;
     let mut split = split(documents, protocol, fold, variants, recipe.seed)?;
     let mut notes = std::mem::take(&mut split.notes);
+    if protocol == Protocol::Paper
+        && documents.iter().any(|document| document.label.is_some() && document.group.is_some())
+    {
+        notes.push(
+            "samples that share a `group` stay in one fold, so these are split as under `--protocol grouped`".into(),
+        );
+    }
 
     let (reader, start) = match &mut config.encoder {
         ClauseEncoder::Words(words) if settings.model.encoder == LSTM => {
@@ -185,12 +192,6 @@ pub fn task(documents: &[Document], settings: &Settings, seeded: bool) -> Result
         encoder => {
             let pretrained = Pretrained::open(&settings.model.encoder, seeded)?;
             let checkpoint = &pretrained.checkpoint;
-            let texts: Vec<_> = documents
-                .iter()
-                .flat_map(|document| &document.clauses)
-                .map(|clause| without_chinese_spaces(clause))
-                .collect();
-            checkpoint.tokenizer.check_fit(&Vec::from_iter(texts.iter().map(|text| &**text)))?;
             *encoder = ClauseEncoder::Pretrained(Transformer {
                 encoder: checkpoint.config.clone(),
                 freeze: settings.training.freeze,
@@ -202,9 +203,9 @@ pub fn task(documents: &[Document], settings: &Settings, seeded: bool) -> Result
             )
         }
     };
-    let [mut train, mut development, mut test] =
-        [reader.encode(&split.train)?, reader.encode(&split.development)?, reader.encode(&split.test)?];
-    notes.extend([&mut train, &mut development, &mut test].into_iter().flat_map(|part| part.notes.drain(..)));
+    reader.check_fit(documents)?;
+    let [train, development, test] =
+        encode_parts([&split.train, &split.development, &split.test], &mut notes, |part| reader.encode(part))?;
     Ok(Task {
         architecture: config.clone().into(),
         objective: settings.objective,

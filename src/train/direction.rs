@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 
 use super::metrics::{Scores, relations};
-use super::task::{Pretrained, Subject};
+use super::task::{Pretrained, Subject, encode_parts};
 use super::{Recipe, Task, TrainingSettings};
 use crate::Result;
 use crate::backend::ops::Rule;
@@ -64,7 +64,6 @@ pub fn task(relations: Vec<Relation>, settings: &Settings, seeded: bool) -> Resu
     let mut split = split(relations, settings.target, settings.split, recipe.seed)?;
     let pretrained = Pretrained::open(&settings.encoder, seeded)?;
     let checkpoint = &pretrained.checkpoint;
-    checkpoint.tokenizer.check_fit(&Vec::from_iter(split.train.iter().map(|relation| &*relation.context)))?;
     let mut notes = [std::mem::take(&mut split.notes), checkpoint.notes.clone()].concat();
     if !seeded && !pretrained.has_pooler() {
         notes.push("the checkpoint has no pooler, so a new one is trained".into());
@@ -73,18 +72,16 @@ pub fn task(relations: Vec<Relation>, settings: &Settings, seeded: bool) -> Resu
     let mut model = Transformer { encoder: checkpoint.config.clone(), freeze: settings.training.freeze };
     let window = settings.max_length.unwrap_or(MAX_LENGTH.min(model.encoder.longest_sequence()));
     let marker = Marker::new(checkpoint.tokenizer.clone(), &mut model.encoder, settings.target, window)?;
-    let mut encode = |part, relations| {
-        let mut encoded = marker.encode(relations)?;
-        notes.extend(encoded.notes.drain(..).map(|note| format!("in {part}, {note}")));
-        Result::<_>::Ok(encoded)
-    };
+    marker.check_fit(&split.train)?;
+    let [train, development, test] =
+        encode_parts([&split.train, &split.development, &split.test], &mut notes, |part| marker.encode(part))?;
     Ok(Task {
         architecture: Architecture::Direction(model.clone()),
         objective: Objective::PAPER,
         recipe,
-        train: encode("training", &split.train)?,
-        development: encode("development", &split.development)?,
-        test: encode("test", &split.test)?,
+        train,
+        development,
+        test,
         notes,
         encoder_config: Some(checkpoint.raw_config.clone()),
         subject: Box::new(Direction { settings: settings.clone(), model, split, marker, pretrained }),

@@ -11,12 +11,14 @@ use super::metrics::Scores;
 use super::{Recipe, Task, Trainer};
 use crate::backend::{Backend, Buffer, Device, Precision, on_device};
 use crate::data::Schedule;
-use crate::models::folder::{CONFIG, METRICS, WEIGHTS, write_json, write_weights};
+use crate::models::folder::{FILES, METRICS, WEIGHTS, write_json, write_weights};
 use crate::models::{Batcher, Capacity, Inference, self_check};
 use crate::{Error, Result};
 
 /// Reading the loss waits for the device, so it is not done at every step.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
+/// A longer run gets room for the largest batch that there could be, rather than wait to learn what there will be.
+const STEPS_LOOKED_AHEAD: usize = 50_000;
 const BATCHES_AHEAD: usize = 16;
 
 /// What a run tells its caller as it goes. Steps and epochs count from 1.
@@ -102,9 +104,12 @@ impl<'a, B: Backend<Real = f32>> Run<'a, B> {
         let (split_tokens, batcher) = task.batcher(backend, &model)?;
         // Every batch is known in advance, so buffers are made once, for the largest part.
         let (mut capacity, mut parts) = (Capacity::default(), 0);
-        for batch in schedule.batches().take(steps) {
+        for batch in schedule.batches().take(steps.min(STEPS_LOOKED_AHEAD)) {
             capacity = capacity.max(batcher.capacity(&task.train, &batch));
             parts = parts.max(batcher.split(&task.train, &batch).len());
+        }
+        if steps > STEPS_LOOKED_AHEAD {
+            capacity = batcher.worst_capacity(&task.train, batch_size);
         }
         let mut notes = task.notes.clone();
         if parts > 1 {
@@ -221,10 +226,8 @@ impl<'a, B: Backend<Real = f32>> Run<'a, B> {
             notes: self.notes,
         };
 
-        // The config goes first and comes last, so that a folder which has one never mixes two runs' files.
-        let config = out.join(CONFIG);
-        if config.exists() {
-            std::fs::remove_file(&config).map_err(Error::io(&config))?;
+        for old in FILES.map(|name| out.join(name)).iter().filter(|old| old.symlink_metadata().is_ok()) {
+            std::fs::remove_file(old).map_err(Error::io(old))?;
         }
         write_weights(&out.join(WEIGHTS), model.layout(), &parameters)?;
         write_json(&out.join(METRICS), &report)?;

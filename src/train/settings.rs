@@ -21,7 +21,7 @@ pub struct TrainingSettings {
     /// Fixes the split, the samples, the initial weights, the order and the dropout
     #[cfg_attr(feature = "cli", arg(long, value_name = "S", default_value_t))]
     pub seed: u64,
-    /// [default: adam for the BiLSTM, lamb for conditional with a pretrained encoder, adamw for direction]
+    /// How the weights are updated [default: adam for the BiLSTM, lamb for conditional with a pretrained encoder, adamw for direction]
     #[cfg_attr(feature = "cli", arg(long, value_enum))]
     pub optimizer: Option<Rule>,
     /// At its peak [default: 1e-3 for adam, 2e-5 for adamw, 1e-4 for lamb]

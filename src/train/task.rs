@@ -80,6 +80,20 @@ impl Task {
     }
 }
 
+/// Encodes the training, development and test data, and moves their notes to `notes`.
+pub(super) fn encode_parts<T>(
+    [train, development, test]: [&Vec<T>; 3],
+    notes: &mut Vec<String>,
+    encode: impl Fn(&[T]) -> Result<Encoded>,
+) -> Result<[Encoded; 3]> {
+    let mut part = |name, data: &[T]| {
+        let mut encoded = encode(data)?;
+        notes.extend(encoded.notes.drain(..).map(|note| format!("in the {name} data, {note}")));
+        Result::<_>::Ok(encoded)
+    };
+    Ok([part("training", train)?, part("development", development)?, part("test", test)?])
+}
+
 /// A pretrained encoder, or only its shape.
 pub(super) struct Pretrained {
     pub checkpoint: Checkpoint,

@@ -149,7 +149,12 @@ fn nothing_is_overwritten_unasked() {
     desk.refuses(&train("--out run --seed 1"), &["--overwrite"]);
     desk.refuses("sample small.jsonl --out ./small.jsonl", &["this is the input"]);
     assert!(weights == desk.read("run/model.safetensors") && corpus == desk.read("small.jsonl"));
+    std::fs::create_dir(desk.path("own")).unwrap();
+    desk.write("own/vocab.txt", "mine");
+    desk.refuses(&train("--out own"), &["vocab.txt", "--overwrite"]);
+    desk.write("run/tokenizer.json", "an earlier model's");
     desk.run(&train("--out run --seed 1 --overwrite"));
+    assert!(!desk.path("run/tokenizer.json").exists());
     assert!(weights != desk.read("run/model.safetensors"));
 }
 
@@ -188,4 +193,30 @@ fn gradcheck_lists_each_tensor_and_fails_past_its_tolerance() {
     assert!(report.lines().any(|line| line.starts_with("WE-SA+C+P") && line.ends_with("mask.bias: ok")), "{report}");
     desk.run("gradcheck --device cpu --precision f32 --threads 1");
     desk.refuses("gradcheck --device cpu --only WE-SA --tolerance 1e-15", &["tensors failed"]);
+}
+
+#[test]
+fn output_goes_through_a_link_and_keeps_its_mode() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let desk = Desk::new().with_small_corpus();
+    desk.write("private.jsonl", "old");
+    std::fs::set_permissions(desk.path("private.jsonl"), PermissionsExt::from_mode(0o600)).unwrap();
+    std::os::unix::fs::symlink("private.jsonl", desk.path("link.jsonl")).unwrap();
+    desk.run("sample small.jsonl --out link.jsonl");
+    assert!(
+        desk.path("link.jsonl").is_symlink()
+            && desk.path("private.jsonl").metadata().unwrap().permissions().mode() & 0o777 == 0o600
+    );
+    assert_eq!(desk.run("sample small.jsonl --out -").output.as_bytes(), desk.read("private.jsonl"));
+}
+
+#[test]
+fn predict_says_when_it_does_not_know_the_words() {
+    let desk = Desk::new().with_small_corpus();
+    desk.run(&train("--out run"));
+    let foreign =
+        json!({"clauses": ["il pleuvait encore", "elle était triste"], "emotion": 1, "causes": [0]}).to_string();
+    assert!(desk.attempt("predict run - --device cpu", &foreign).errors.contains("100% of the words are unknown"));
+    assert!(!desk.run("predict run small.jsonl --device cpu").errors.contains("unknown"));
 }

@@ -112,6 +112,8 @@ fn an_unfit_or_damaged_encoder_is_refused() {
         "train conditional --data chinese.jsonl --device cpu --encoder albert --out run",
         &["bert-base-chinese"],
     );
+    desk.run(&format!("{CONDITIONAL} --encoder albert --max-steps 1 --out english"));
+    desk.refuses("predict english chinese.jsonl --device cpu", &["does not fit the text"]);
     desk.refuses(&format!("{CONDITIONAL} --encoder bert --out bert --overwrite"), &["the encoder's folder"]);
     let mut config = desk.read_json("bert/config.json");
     config["num_hidden_layers"] = json!(3);

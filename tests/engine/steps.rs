@@ -3,7 +3,7 @@
 use wherefore::Result;
 use wherefore::backend::ops::Rule;
 use wherefore::backend::{Backend, Cpu, Precision, Real};
-use wherefore::data::{Encoded, WordIds};
+use wherefore::data::{Encoded, Schedule, WordIds};
 use wherefore::models::conditional::{ClauseEncoder, Config, Context, Objective, Words};
 use wherefore::models::{Architecture, Batch, Batcher, Capacity, Inference, Model, Transformer, check_gradients};
 use wherefore::nn::gradcheck::Method;
@@ -262,4 +262,17 @@ fn an_output_that_is_not_a_number_is_an_error() {
 #[ignore = "needs a GPU or tools/simulate"]
 fn an_output_that_is_not_a_number_is_an_error_on_cuda() {
     assert_nan_is_refused(&cuda(Precision::Bf16));
+}
+
+#[test]
+fn the_worst_capacity_holds_every_part_of_every_batch() {
+    let case = words(Context::Attention, false);
+    let data = Encoded::from_word_ids(&case.samples(30));
+    for limit in [1, 60, usize::MAX] {
+        let batcher = Batcher::new(&case.architecture, limit);
+        let worst = batcher.worst_capacity(&data, 7);
+        for batch in (Schedule { samples: 30, batch_size: 7, seed: 0 }).batches().take(2000) {
+            assert_eq!(worst.max(batcher.capacity(&data, &batch)), worst, "{batch:?} within {limit}");
+        }
+    }
 }

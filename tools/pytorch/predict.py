@@ -103,6 +103,10 @@ def predict_direction(model: Any, tokenizer: Any, row: Row) -> Row:
     if len(ids) > (positions := model.config.max_position_embeddings):
         raise ValueError(f"the row has {len(ids)} tokens, but the model has {positions} positions")
     logits = model(input_ids=torch.tensor([ids])).logits[0]
+    measured = {"logits": logits.tolist(), "tokens": len(ids)}
+    if getattr(model.config, "target", None) == "causal":
+        causal = logits.softmax(0)[1].item()
+        return {"original_id": row.get("original_id"), "label": int(causal > 0.5), "probability": causal, **measured}
     # Class 0 says that the earlier span is the cause; direction 1, that span2 is.
     probability = logits.softmax(0)[int(spans[0] == earlier)].item()
     cause, effect = (context[start:end] for start, end in (spans[::-1] if probability > 0.5 else spans))
@@ -112,8 +116,7 @@ def predict_direction(model: Any, tokenizer: Any, row: Row) -> Row:
         "probability": probability,
         "cause": cause,
         "effect": effect,
-        "logits": logits.tolist(),
-        "tokens": len(ids),
+        **measured,
     }
 
 

@@ -43,6 +43,13 @@ impl Reader {
         }
     }
 
+    /// An error if most of the text is unknown to a tokenizer.
+    pub fn check_fit(&self, documents: &[Document]) -> Result<()> {
+        let Self::Tokens(tokenizer, _) = self else { return Ok(()) };
+        tokenizer
+            .check_fit(&Vec::from_iter(documents.iter().flat_map(|document| &document.clauses).map(|clause| &**clause)))
+    }
+
     fn open(folder: &Path, encoder: &ClauseEncoder) -> Result<Self> {
         let words = match encoder {
             ClauseEncoder::Words(words) => words,
@@ -101,7 +108,11 @@ impl Predictor {
     /// Gives notes too, such as which clauses were too long for the encoder.
     pub fn predict(&mut self, documents: &[Document]) -> Result<(Vec<Prediction>, Vec<String>)> {
         documents.iter().try_for_each(|document| self.config.admit(document))?;
-        let encoded = self.reader.encode(documents)?;
+        self.reader.check_fit(documents)?;
+        let mut encoded = self.reader.encode(documents)?;
+        if let (Reader::Words(_), unknown @ 50..) = (&self.reader, encoded.percent_unknown()) {
+            encoded.notes.push(format!("{unknown}% of the words are unknown to the model: is the text in its language, and spaced as its data was?"));
+        }
         Ok((Prediction::for_all(documents, &self.runner.run(&encoded)?), encoded.notes))
     }
 }

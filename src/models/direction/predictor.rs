@@ -56,6 +56,11 @@ impl Marker {
         })
     }
 
+    /// An error if most of the text is unknown to the tokenizer.
+    pub fn check_fit(&self, relations: &[Relation]) -> Result<()> {
+        self.tokenizer.check_fit(&Vec::from_iter(relations.iter().map(|relation| &*relation.context)))
+    }
+
     pub fn encode(&self, relations: &[Relation]) -> Result<Encoded> {
         let marked: Vec<_> = relations
             .par_iter()
@@ -142,6 +147,7 @@ impl Predictor {
 
     /// The probability of class 1 for each relation, and notes, such as how many were too long.
     pub fn probabilities(&mut self, relations: &[Relation]) -> Result<(Vec<f64>, Vec<String>)> {
+        self.marker.check_fit(relations)?;
         let encoded = self.marker.encode(relations)?;
         Ok((self.runner.run(&encoded)?.into_iter().map(|verdict| verdict.probability).collect(), encoded.notes))
     }

@@ -7,9 +7,9 @@ use rustc_hash::FxHashMap;
 
 use super::link::{Link, Pieces, in_text_order, stretches, swapped_if};
 use super::{Converted, files};
-use crate::Result;
 use crate::data::crest::text::{byte_range, sentences};
 use crate::data::crest::{Part, Relation};
+use crate::{Error, Result};
 
 /// Every relation between two events of a story. The causal kinds name the cause first.
 pub(super) fn read_caters(root: &Path, converted: &mut Converted) -> Result<()> {
@@ -17,6 +17,7 @@ pub(super) fn read_caters(root: &Path, converted: &mut Converted) -> Result<()> 
     read(
         root,
         converted,
+        &["Event"],
         stories,
         |line| line.id.starts_with('R'),
         |document, line| {
@@ -39,6 +40,7 @@ pub(super) fn read_because(root: &Path, converted: &mut Converted) -> Result<()>
     read(
         root,
         converted,
+        &["Argument", "Consequence", "Motivation", "Purpose", "NonCausal"],
         sentences,
         |line| line.id.starts_with('E'),
         |document, line| {
@@ -55,21 +57,30 @@ pub(super) fn read_biocause(root: &Path, converted: &mut Converted) -> Result<()
     read(
         root,
         converted,
+        &["Causality"],
         |_| Vec::new(),
         |line| line.id.starts_with('E') && line.kind == "Causality",
         |document, line| document.relation(line, &["Cause", "Evidence"], &["Effect"]).map(in_text_order),
     )
 }
 
+/// A file with none of these `entity_kinds` is another corpus's, and is passed over.
 fn read(
     root: &Path,
     converted: &mut Converted,
+    entity_kinds: &[&str],
     units: fn(&str) -> Vec<Range<usize>>,
     is_wanted: fn(&Line) -> bool,
     convert: fn(&Document, &Line) -> Result<Relation, String>,
 ) -> Result<()> {
+    let mut found = false;
     for path in files::find(root, ".ann files", |path| files::name(path).ends_with(".ann"))? {
         let (annotations, text_path) = (files::read(&path)?, path.with_extension("txt"));
+        if !annotations.lines().map(Line::new).any(|line| line.id.starts_with('T') && entity_kinds.contains(&line.kind))
+        {
+            continue;
+        }
+        found = true;
         let text = text_path.exists().then(|| files::read(&text_path)).transpose()?;
         let entities =
             annotations.lines().filter(|line| line.starts_with('T')).filter_map(|line| line.split_once('\t'));
@@ -87,7 +98,8 @@ fn read(
             }
         }
     }
-    Ok(())
+    let cause = format!("no .ann file has an entity of the kind {}, so this is another corpus", entity_kinds[0]);
+    if found { Ok(()) } else { Err(Error::file(root, cause)) }
 }
 
 /// A relation, `R1 CAUSE_BEFORE Arg1:T2 Arg2:T3`, or an event, `E1 Motivation:T3 Effect:T1 Cause:T2`.
