@@ -103,9 +103,14 @@ fn cat_corpora_keep_gaps_in_anchors() {
 #[test]
 fn brat_corpora() {
     let text = "Café.\n***\nWe left as rain fell.\n***\nEnd.";
-    let entities = "T1\tX 13 17\tleft\nT2\tX 26 30;21 25\tfell rain\nT3\tX 18 20\tas\nT4\tX 0 3\tCar\nT5\tX 4 4\t\nT6\tX 10 12\tWe\n";
+    let entities = "T1\tEvent 13 17\tleft\nT2\tArgument 26 30;21 25\tfell rain\nT3\tCausality 18 20\tas\nT4\tX 0 3\tCar\nT5\tX 4 4\t\nT6\tX 10 12\tWe\n";
     let files = |links| {
-        [("dev/a.txt", text.to_owned()), ("dev/a.ann", format!("{entities}{links}")), ("b.ann", "R1\tBEFORE".into())]
+        [
+            ("dev/a.txt", text.to_owned()),
+            ("dev/a.ann", format!("{entities}{links}")),
+            ("b.ann", "R1\tBEFORE\nT1\tEvent 0 1\tx".into()),
+            ("other corpus.ann", "R1\tBEFORE\nE1\tCausality".into()),
+        ]
     };
 
     let links = "R1\tPREVENT_BEFORE Arg1:T2 Arg2:T1\t\nR2\tBEFORE Arg1:T1 Arg2:T2\nR3\tBEFORE Arg1:T4 Arg2:T1";
