@@ -48,7 +48,7 @@ def set_up(arrangement: Arrangement, device: str, threads: int) -> None:
 def load(arrangement: Arrangement, folder: Path, device: str, threads: int) -> Trainer[Any]:
     set_up(arrangement, device, threads)
     workload, weights = json.loads((folder / "workload.json").read_text()), load_file(folder / "model.safetensors")
-    if "encoder" not in workload:
+    if workload["encoder"] is None:
         return WordTrainer(arrangement, Workload.from_json(workload), weights, device)
     tuner = PlainFineTuner if arrangement.plain else TunedFineTuner
     return tuner(arrangement, FineTuning.from_json(workload), weights, device)
