@@ -1,7 +1,7 @@
-//! Shows a run's progress: a bar on a terminal, and a line for each epoch anywhere.
+//! Shows a run's progress: a bar on a terminal, and a line for each epoch, and each tenth of a short run, anywhere.
 
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
-use wherefore::train::Event;
+use wherefore::train::{Event, Stretch};
 
 use super::{note, tell};
 
@@ -31,6 +31,9 @@ impl Progress {
                 self.bar.set_length(steps as u64);
                 self.bar.set_position(step as u64);
                 self.bar.set_message(format!("epoch {epoch}  loss {loss:.4}  {}", self.pace));
+            }
+            Event::Stretch(Stretch { step, loss }) => {
+                self.bar.suspend(|| tell(format_args!("step {step:>3}  loss {loss:.4}  {}", self.pace)));
             }
             Event::Epoch(epoch) => {
                 let (number, loss, scores) = (epoch.epoch, epoch.loss, &epoch.development);

@@ -11,7 +11,7 @@ mod task;
 mod trainer;
 
 pub use optimizer::OptimizerSettings;
-pub use run::{Epoch, Event, Report, train};
+pub use run::{Epoch, Event, Report, Stretch, train};
 pub use settings::{Recipe, TrainingSettings};
 pub use task::Task;
 pub use trainer::Trainer;

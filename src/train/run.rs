@@ -19,6 +19,8 @@ use crate::{Error, Result};
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 /// A longer run gets room for the largest batch that there could be, rather than wait to learn what there will be.
 const STEPS_LOOKED_AHEAD: usize = 50_000;
+/// The loss is recorded over this many stretches of a run, which shows its course even within one epoch.
+const STRETCHES: usize = 10;
 const BATCHES_AHEAD: usize = 16;
 
 /// What a run tells its caller as it goes. Steps and epochs count from 1.
@@ -33,7 +35,17 @@ pub enum Event {
         loss: f64,
         samples_per_second: f64,
     },
+    /// Only where a stretch is shorter than an epoch.
+    Stretch(Stretch),
     Epoch(Epoch),
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Stretch {
+    /// Its last.
+    pub step: usize,
+    /// The mean over its steps.
+    pub loss: f64,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -60,6 +72,7 @@ pub struct Report {
     pub best_epoch: usize,
     pub samples: SampleCounts,
     pub epochs: Vec<Epoch>,
+    pub losses: Vec<Stretch>,
     pub notes: Vec<String>,
 }
 
@@ -88,6 +101,9 @@ struct Run<'a, B: Backend> {
     trainer: Trainer<B>,
     inference: Inference<B>,
     epochs: Vec<Epoch>,
+    stretches: Vec<Stretch>,
+    /// Added to the epoch's loss so far, it gives the stretch's.
+    stretch_offset: f64,
     /// The epoch with the highest AUC on the development data, and its parameters.
     best: (usize, B::Values),
     samples_seen: usize,
@@ -130,6 +146,8 @@ impl<'a, B: Backend<Real = f32>> Run<'a, B> {
             trainer: Trainer::new(backend, model, task.objective, optimizer, capacity, steps, seed)?,
             inference: Inference::within(&task.architecture, split_tokens),
             epochs: Vec::new(),
+            stretches: Vec::new(),
+            stretch_offset: 0.0,
             samples_seen: 0,
             time_in_steps: Duration::ZERO,
         })
@@ -153,8 +171,10 @@ impl<'a, B: Backend<Real = f32>> Run<'a, B> {
                 self.samples_seen += batch.samples();
                 let (step, steps_in_epoch) = (index + 1, index % schedule.steps_per_epoch() + 1);
                 let epoch_ends = steps_in_epoch == schedule.steps_per_epoch() || step == steps;
-                if step == 1 || epoch_ends || timed_from.elapsed() >= PROGRESS_INTERVAL {
-                    let (epoch, loss) = (self.epochs.len() + 1, self.trainer.loss()? / steps_in_epoch as f64);
+                let stretch_ends = step % steps.div_ceil(STRETCHES) == 0 || step == steps;
+                if step == 1 || epoch_ends || stretch_ends || timed_from.elapsed() >= PROGRESS_INTERVAL {
+                    let sum = self.trainer.loss()?;
+                    let (epoch, loss) = (self.epochs.len() + 1, sum / steps_in_epoch as f64);
                     self.time_in_steps += timed_from.elapsed();
                     let samples_per_second = self.samples_per_second();
                     (self.on_event)(Event::Progress { step, steps, epoch, loss, samples_per_second });
@@ -162,7 +182,11 @@ impl<'a, B: Backend<Real = f32>> Run<'a, B> {
                     if step == 1 && steps > 1 {
                         (self.samples_seen, self.time_in_steps) = (0, Duration::ZERO);
                     }
+                    if stretch_ends {
+                        self.end_stretch(step, sum);
+                    }
                     if epoch_ends {
+                        self.stretch_offset += sum;
                         self.end_epoch(loss)?;
                     }
                     timed_from = Instant::now();
@@ -174,6 +198,17 @@ impl<'a, B: Backend<Real = f32>> Run<'a, B> {
 
     fn samples_per_second(&self) -> f64 {
         self.samples_seen as f64 / self.time_in_steps.as_secs_f64().max(f64::MIN_POSITIVE)
+    }
+
+    /// `sum` is the loss of the epoch so far.
+    fn end_stretch(&mut self, step: usize, sum: f64) {
+        let len = step - self.stretches.last().map_or(0, |last| last.step);
+        let stretch = Stretch { step, loss: (sum + self.stretch_offset) / len as f64 };
+        self.stretches.push(stretch);
+        self.stretch_offset = -sum;
+        if self.steps.div_ceil(STRETCHES) < self.schedule.steps_per_epoch() {
+            (self.on_event)(Event::Stretch(stretch));
+        }
     }
 
     fn end_epoch(&mut self, loss: f64) -> Result<()> {
@@ -223,6 +258,7 @@ impl<'a, B: Backend<Real = f32>> Run<'a, B> {
             best_epoch,
             samples: SampleCounts { train, development, test: verdicts.len() },
             epochs: self.epochs,
+            losses: self.stretches,
             notes: self.notes,
         };
 

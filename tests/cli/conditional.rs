@@ -220,3 +220,26 @@ fn predict_says_when_it_does_not_know_the_words() {
     assert!(desk.attempt("predict run - --device cpu", &foreign).errors.contains("100% of the words are unknown"));
     assert!(!desk.run("predict run small.jsonl --device cpu").errors.contains("unknown"));
 }
+
+#[test]
+fn the_losses_by_stretch_and_by_epoch_have_the_same_total() {
+    let desk = Desk::new().with_small_corpus();
+    let log =
+        desk.run(&format!("train conditional --data small.jsonl --device cpu --epochs 3 {SMALL} --out run")).errors;
+    let metrics = desk.read_json("run/metrics.json");
+    let (stretches, mut previous) = (metrics["losses"].as_array().unwrap(), 0.0);
+    let by_stretch: f64 = stretches
+        .iter()
+        .map(|stretch| {
+            let step = number(&stretch["step"]);
+            number(&stretch["loss"]) * (step - std::mem::replace(&mut previous, step))
+        })
+        .sum();
+    let by_epoch: f64 =
+        metrics["epochs"].as_array().unwrap().iter().map(|epoch| number(&epoch["loss"]) * previous / 3.0).sum();
+    assert!(
+        previous == number(&metrics["steps"]) && (by_stretch / by_epoch - 1.0).abs() < 1e-9,
+        "{by_stretch} {by_epoch}"
+    );
+    assert!(stretches.len() >= 9 && log.lines().filter(|line| line.starts_with("step")).count() == stretches.len());
+}
