@@ -27,7 +27,8 @@ impl Progress {
             Event::Note(text) => note(&[text]),
             Event::Progress { step, steps, epoch, loss, samples_per_second } => {
                 let left = self.bar.elapsed().mul_f64((steps - step) as f64 / step as f64);
-                self.pace = format!("{samples_per_second:.0} samples/s  {:#} left", HumanDuration(left));
+                let places = usize::from(samples_per_second < 100.0);
+                self.pace = format!("{samples_per_second:.places$} samples/s  {:#} left", HumanDuration(left));
                 self.bar.set_length(steps as u64);
                 self.bar.set_position(step as u64);
                 self.bar.set_message(format!("epoch {epoch}  loss {loss:.4}  {}", self.pace));

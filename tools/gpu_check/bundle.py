@@ -1,6 +1,7 @@
 """Builds the binaries that tools/gpu-check runs and gathers them, with corpora and encoders, in bundle/."""
 
 import argparse
+import gzip
 import hashlib
 import json
 import shutil
@@ -55,6 +56,9 @@ def gather(arguments: argparse.Namespace, folder: Path) -> None:
         output_of(folder / "wherefore", "convert", "eventstoryline", corpus, "--out", folder / RELATIONS)
     subprocess.run([arguments.python, REPOSITORY / "tools/pytorch/bundle_encoders.py", folder], check=True)
     (folder / "commit").write_text(commit_of(folder) + "\n")
+    # Compressing the tests is what leaves room for ALBERT's weights.
+    (folder / "engine.gz").write_bytes(gzip.compress((folder / "engine").read_bytes()))
+    (folder / "engine").unlink()
 
 
 def size_with_tree() -> int:

@@ -45,7 +45,7 @@ def probes(setting: Setting, deadline: float) -> Result:
 
 
 def kernels(setting: Setting, deadline: float) -> Result:
-    return run_tests([setting.bundle / "engine", "--ignored"], deadline)
+    return run_tests([setting.engine_tests, "--ignored"], deadline)
 
 
 def gradcheck(setting: Setting, deadline: float) -> Result:
@@ -54,7 +54,7 @@ def gradcheck(setting: Setting, deadline: float) -> Result:
 
 
 def sanitizer(setting: Setting, deadline: float) -> Result:
-    tests: Command = [setting.bundle / "engine", "--ignored", "--test-threads", "1", "operations::"]
+    tests: Command = [setting.engine_tests, "--ignored", "--test-threads", "1", "operations::"]
     if setting.rehearse:
         listed = run([*tests, "--list"], deadline)
         if listed.status == "passed" and ": test" in listed.stdout:

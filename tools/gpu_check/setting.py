@@ -1,5 +1,6 @@
 """What every part of the check works with."""
 
+import gzip
 import json
 import os
 import shutil
@@ -34,6 +35,14 @@ class Setting:
     @property
     def wherefore(self) -> Path:
         return self.bundle / "wherefore"
+
+    @property
+    def engine_tests(self) -> Path:
+        path = self.scratch / "engine"
+        if not path.exists():
+            path.write_bytes(gzip.decompress((self.bundle / "engine.gz").read_bytes()))
+            path.chmod(0o755)
+        return path
 
     def documents(self, name: str, deadline: float) -> str:
         """One of the bundle's ECPE corpora; in a rehearsal, its first few documents."""
