@@ -24,7 +24,7 @@ impl Progress {
 
     pub fn show(&mut self, event: Event) {
         match event {
-            Event::Note(text) => note(&[text]),
+            Event::Note(text) => self.bar.suspend(|| note(&[text])),
             Event::Progress { step, steps, epoch, loss, samples_per_second } => {
                 let left = self.bar.elapsed().mul_f64((steps - step) as f64 / step as f64);
                 let places = usize::from(samples_per_second < 100.0);
