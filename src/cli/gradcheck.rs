@@ -1,7 +1,7 @@
 //! `wherefore gradcheck`.
 
 use clap::Args;
-use wherefore::backend::{Cpu, Device, DeviceOptions, Precision};
+use wherefore::backend::{Backend, Cpu, Device, DeviceOptions, Precision};
 use wherefore::models::{Architecture, check_gradients};
 use wherefore::nn::gradcheck::{Method, TensorCheck};
 use wherefore::{Error, Result};
@@ -9,13 +9,12 @@ use wherefore::{Error, Result};
 use super::{print, tell};
 
 #[derive(Args)]
-#[command(after_help = "Without --precision, the CPU checks in f64 and a GPU in f32. With bf16, the gradients are in \
-                        bf16 and the differences in f32.")]
+#[command(after_help = "Without --precision, the CPU checks in f64 and a GPU in f32.")]
 pub struct Gradcheck {
     /// Check only the variants whose names start so, such as WE, AB-SA or BERT
     #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
     only: String,
-    /// The largest relative error that passes [default: 1e-6 in f64, 1e-2 in f32, 1e-1 in bf16]
+    /// The largest relative error that passes [default: 1e-6 in f64, 1e-2 in f32]
     #[arg(long, value_name = "X")]
     tolerance: Option<f64>,
     #[command(flatten)]
@@ -27,26 +26,24 @@ type Check = Box<dyn Fn(&Architecture) -> Result<Vec<TensorCheck>>>;
 impl Gradcheck {
     /// The check of one variant, the precision that it runs in, and its tolerance.
     fn choose(&self) -> Result<(Check, String, f64)> {
-        let open = |precision| Device::open(DeviceOptions { precision: Some(precision), ..self.device });
-        let measurer = open(Precision::F32)?;
-        if let (Device::Cpu(_), None) = (&measurer, self.device.precision) {
-            let cpu = Cpu::<f64>::new(self.device.threads.or(Some(1)), Precision::F32)?;
-            let check =
-                move |config: &Architecture| cpu.enter(|| check_gradients(&cpu, &cpu, config, Method::EachElement));
-            return Ok((Box::new(check), format!("{}, f64", measurer.name()), 1e-6));
+        if self.device.precision == Some(Precision::Bf16) {
+            return Err(Error::Settings(
+                "bf16's rounding would drown finite differences: use `--precision f32`".into(),
+            ));
         }
-        let precision = self.device.precision.unwrap_or(Precision::F32);
-        let (subject, name) = (open(precision)?, format!("{}, {precision}", measurer.name()));
-        let check = move |config: &Architecture| match (&subject, &measurer) {
-            (Device::Cpu(subject), Device::Cpu(measurer)) => {
-                check_gradients(subject, measurer, config, Method::Directions)
-            }
-            (Device::Cuda(subject), Device::Cuda(measurer)) => {
-                check_gradients(subject, measurer, config, Method::Directions)
-            }
-            _ => Err(Error::Device("the GPU came or went during the check".into())),
+        let device = Device::open(DeviceOptions { precision: Some(Precision::F32), ..self.device })?;
+        if let (Device::Cpu(_), None) = (&device, self.device.precision) {
+            let cpu = Cpu::<f64>::new(self.device.threads.or(Some(1)), Precision::F32)?;
+            let name = format!("{}, f64", cpu.name());
+            let check = move |model: &Architecture| cpu.enter(|| check_gradients(&cpu, model, Method::EachElement));
+            return Ok((Box::new(check), name, 1e-6));
+        }
+        let name = format!("{}, f32", device.name());
+        let check = move |model: &Architecture| match &device {
+            Device::Cpu(cpu) => check_gradients(cpu, model, Method::Directions),
+            Device::Cuda(cuda) => check_gradients(cuda, model, Method::Directions),
         };
-        Ok((Box::new(check), name, if precision == Precision::Bf16 { 1e-1 } else { 1e-2 }))
+        Ok((Box::new(check), name, 1e-2))
     }
 
     pub fn run(self) -> Result<()> {

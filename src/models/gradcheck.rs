@@ -73,10 +73,9 @@ impl Architecture {
     }
 }
 
-/// Compares the gradients that `subject` computes with differences of the loss that `measurer` computes.
-pub fn check_gradients<S: Backend, M: Backend>(
-    subject: &S,
-    measurer: &M,
+/// Compares a model's gradients with differences of its loss.
+pub fn check_gradients<B: Backend>(
+    backend: &B,
     architecture: &Architecture,
     method: Method,
 ) -> Result<Vec<TensorCheck>> {
@@ -84,17 +83,17 @@ pub fn check_gradients<S: Backend, M: Backend>(
     let batch = random_batch(architecture, &SHAPES.repeat(repeats), LONGEST_CLAUSE)?;
     // Larger than at the start of training, so that the nonlinearities count, and with no bias left at zero.
     let spread = if architecture.transformer().is_some() { 0.5 } else { 1.0 };
-    let mut model = Model::new(subject, architecture, |layout| Ok(layout.with_bound(spread).random(1)))?;
-    let widen = |values: Vec<S::Real>| Vec::from_iter(values.into_iter().map(Real::widen));
+    let mut model = Model::new(backend, architecture, |layout| Ok(layout.with_bound(spread).random(1)))?;
+    let widen = |values: Vec<B::Real>| Vec::from_iter(values.into_iter().map(Real::widen));
     let (parameters, gradients) =
-        (widen(model.read_parameters()?), widen(Backprop::once(subject, &mut model, OBJECTIVE, &batch)?.1));
+        (widen(model.read_parameters()?), widen(Backprop::once(backend, &mut model, OBJECTIVE, &batch)?.1));
 
-    let mut moved = Model::new(measurer, architecture, |layout| Ok(layout.random(0)))?;
-    let mut backprop = Backprop::new(measurer, &moved, OBJECTIVE, batch.capacity())?;
-    let mut checks = check(model.layout().trainable_tensors(), &parameters, &gradients, method, |values| {
-        moved.parameters.write(measurer, &Vec::from_iter(values.iter().copied().map(M::Real::of)))?;
+    let layout = model.layout().clone();
+    let mut backprop = Backprop::new(backend, &model, OBJECTIVE, batch.capacity())?;
+    let mut checks = check(layout.trainable_tensors(), &parameters, &gradients, method, |values| {
+        model.parameters.write(backend, &Vec::from_iter(values.iter().copied().map(B::Real::of)))?;
         backprop.clear_loss()?;
-        backprop.run(measurer, &mut moved.parameters, &batch, Default::default(), |_, _, _| Ok(()))?;
+        backprop.run(backend, &mut model.parameters, &batch, Default::default(), |_, _, _| Ok(()))?;
         backprop.loss()
     })?;
     // The keys' bias adds the same to all of a query's scores, so its true gradient is zero.

@@ -173,12 +173,11 @@ fn with_no_gpu_auto_takes_the_cpu_and_says_so() {
 
 #[test]
 #[ignore = "needs tools/simulate"]
-fn gradcheck_passes_in_both_precisions() {
-    for precision in ["f32", "bf16"] {
-        for only in ["WE-SA+C+P", "ALBERT"] {
-            Desk::new().run(&format!("gradcheck --device cuda --only {only} --precision {precision}"));
-        }
+fn gradcheck_passes_in_f32_and_refuses_bf16() {
+    for only in ["WE-SA+C+P", "WE-BL+C+P", "AB-CC+C+P", "ALBERT"] {
+        Desk::new().run(&format!("gradcheck --device cuda --only {only}"));
     }
+    Desk::new().refuses("gradcheck --device cuda --precision bf16", &["--precision f32"]);
 }
 
 /// The faults are macros that break the real kernels as they compile.

@@ -17,7 +17,7 @@ use crate::{cpu, cuda, relative_error, widen};
 fn finite_differences_agree_and_reach_every_parameter_of_every_variant() {
     let cpu = cpu::<f64>(Precision::F32);
     for architecture in Architecture::tiny_variants() {
-        for tensor in cpu.enter(|| check_gradients(&cpu, &cpu, &architecture, Method::EachElement)).unwrap() {
+        for tensor in cpu.enter(|| check_gradients(&cpu, &architecture, Method::EachElement)).unwrap() {
             assert!(tensor.error <= 1e-6 && tensor.untouched == 0, "{}: {tensor:?}", architecture.variant_name());
         }
     }
