@@ -2,6 +2,8 @@
 
 #[cfg(all(feature = "cli", feature = "convert"))]
 mod command;
+#[path = "../common/mod.rs"]
+mod common;
 #[cfg(feature = "convert")]
 mod corpora;
 mod exports;

@@ -87,5 +87,5 @@ fn label_files_must_match_the_text() {
     ] {
         assert_fails(load_folder(flags, conditions), cause);
     }
-    assert_fails(load(folder(&[]).path()), "has no original_ecpe.txt");
+    assert_fails(load(tempfile::TempDir::new().unwrap().path()), "has no original_ecpe.txt");
 }

@@ -1,5 +1,7 @@
 //! The data layer and the metrics, through the public API.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod corpus;
 mod ecpe;
 mod jsonl;

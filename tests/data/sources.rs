@@ -68,7 +68,7 @@ fn serve(folder: PathBuf) -> String {
 
 #[test]
 fn a_download_is_checked_cached_and_repaired() {
-    let (mirror, cache) = (folder(&[("a.txt", "good")]), folder(&[]));
+    let (mirror, cache) = (folder(&[("a.txt", "good")]), tempfile::TempDir::new().unwrap());
     let (url, cached) = (serve(mirror.path().into()), cache.path().join("a.txt"));
     let download = |name, content: &str| download_corpus(&url, &[(name, &sha256(content.as_bytes()))], cache.path());
     if !cfg!(feature = "download") {
@@ -93,7 +93,7 @@ fn the_corpus_downloads_from_a_mirror() {
     if is_child() {
         return assert_eq!(load(Path::new("conditional-ecpe")).unwrap().documents, load(&corpus).unwrap().documents);
     }
-    let cache = folder(&[]);
+    let cache = tempfile::TempDir::new().unwrap();
     rerun(|command| command.env("WHEREFORE_CORPUS_URL", serve(corpus)).env("WHEREFORE_CACHE", cache.path()));
     assert!(cache.path().join("conditional-ecpe/original_ecpe.txt").is_file());
 }

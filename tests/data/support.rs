@@ -1,23 +1,16 @@
 use std::collections::BTreeSet;
-use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::NamedTempFile;
 use wherefore::Result;
 use wherefore::data::{Document, Split, load, write_jsonl};
+
+pub use crate::common::{assert_fails, assert_noted, folder};
 
 pub fn file(content: impl AsRef<[u8]>) -> NamedTempFile {
     let file = NamedTempFile::new().unwrap();
     std::fs::write(file.path(), content).unwrap();
     file
-}
-
-pub fn folder(files: &[(&str, &str)]) -> TempDir {
-    let folder = TempDir::new().unwrap();
-    for (name, content) in files {
-        std::fs::write(folder.path().join(name), content).unwrap();
-    }
-    folder
 }
 
 pub fn read(content: impl AsRef<[u8]>) -> Result<Vec<Document>> {
@@ -28,17 +21,6 @@ pub fn jsonl(documents: &[Document]) -> String {
     let mut bytes = Vec::new();
     write_jsonl(documents, &mut bytes).unwrap();
     String::from_utf8(bytes).unwrap()
-}
-
-#[track_caller]
-pub fn assert_fails<T: Debug>(result: Result<T>, expected: &str) {
-    let message = result.expect_err(expected).to_string();
-    assert!(message.contains(expected), "`{message}` lacks `{expected}`");
-}
-
-#[track_caller]
-pub fn assert_noted(notes: &[String], expected: &str) {
-    assert!(notes.iter().any(|note| note.contains(expected)), "{notes:?} lacks `{expected}`");
 }
 
 /// Four clauses that each start with `d{index}`. Odd documents are conditional on clause 0.
