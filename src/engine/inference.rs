@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::backend::{Backend, Cpu};
+use super::backend::{Backend, Cpu, Cuda};
 use super::{Batch, Capacity, Dataset, Executor, Module, Network, SequenceCache};
 use crate::Result;
 
@@ -23,7 +23,7 @@ pub struct Inference<M: Module, B: Backend> {
     capacity: Capacity,
     /// The executor, with the id of the parameters whose addresses its graphs hold.
     executor: Option<(u64, Executor<M, B>)>,
-    /// Where microbatches can run side by side: how, and the workspaces of the streams after the first.
+    /// Where several microbatches can be under way: how, and the workspaces of the streams after the first.
     streams: Option<(InStreams<M, B>, Vec<Self>)>,
     /// Vectors that have been computed with the present parameters, for [`Dataset::predict`] to use.
     pub cache: SequenceCache<B::Real>,
@@ -61,8 +61,19 @@ impl<M: Module, B: Backend> Inference<M, B> {
 
     /// An output for each sample of one microbatch.
     pub fn run(&mut self, backend: &B, network: &Network<M, B>, batch: &M::Batch) -> Result<Vec<M::Output>> {
+        self.start(backend, network, batch)?;
+        self.finish(network, batch)
+    }
+
+    /// Issues a microbatch's forward pass, without waiting for it.
+    fn start(&mut self, backend: &B, network: &Network<M, B>, batch: &M::Batch) -> Result<()> {
         let executor = self.upload(backend, network, batch)?;
-        executor.run_stage(backend, network, 0, |cx, workspace| network.module.run(cx, workspace, None))?;
+        executor.run_stage(backend, network, 0, |cx, workspace| network.module.run(cx, workspace, None))
+    }
+
+    /// Reads the outputs of the microbatch that was started last.
+    fn finish(&self, network: &Network<M, B>, batch: &M::Batch) -> Result<Vec<M::Output>> {
+        let (_, executor) = self.executor.as_ref().expect("a microbatch has been started");
         network.module.read(&executor.workspace, batch)
     }
 
@@ -75,7 +86,8 @@ impl<M: Module, B: Backend> Inference<M, B> {
     ) -> Result<Vec<M::Output>> {
         let (module, all) = (&network.module, Vec::from_iter(0..data.samples()));
         let streams = 1 + self.streams.as_ref().map_or(0, |(_, others)| others.len());
-        let microbatches = data.split(&all, self.max_tokens(module) / streams);
+        // A CPU's streams share its cache.
+        let microbatches = data.split(&all, self.max_tokens(module) / if B::ON_HOST { streams } else { 1 });
         let collate = |index: usize| data.collate(module, microbatches[index], false);
         if let Some(&(in_streams, _)) = self.streams.as_ref().filter(|_| streams.min(microbatches.len()) > 1) {
             return in_streams(self, backend, network, microbatches.len(), &collate);
@@ -135,5 +147,37 @@ impl<M: Module> Inference<M, Cpu<f32>> {
         done.sort_unstable_by_key(|&(index, _)| index);
         let outputs = done.into_iter().map(|(_, outputs)| outputs).collect::<Result<Vec<_>>>()?;
         Ok(outputs.into_iter().flatten().collect())
+    }
+}
+
+impl<M: Module> Inference<M, Cuda> {
+    /// Has two workspaces take turns, so that the GPU runs one microbatch while the host reads the last and collates the next.
+    pub fn double_buffered(self) -> Self {
+        Self { streams: Some((Self::run_in_turns, vec![Self::default()])), ..self }
+    }
+
+    fn run_in_turns(
+        &mut self,
+        cuda: &Cuda,
+        network: &Network<M, Cuda>,
+        count: usize,
+        collate: &Collate<M>,
+    ) -> Result<Vec<M::Output>> {
+        let (in_turns, mut others) = self.streams.take().expect("there is a second workspace");
+        let mut run = || {
+            let (mut running, mut free, mut batch) = (&mut *self, &mut others[0], collate(0)?);
+            running.start(cuda, network, &batch)?;
+            let mut outputs = Vec::new();
+            for next in (1..count).map(collate) {
+                let next = next?;
+                outputs.extend(cuda.overlap(|| free.start(cuda, network, &next), || running.finish(network, &batch))?);
+                (running, free, batch) = (free, running, next);
+            }
+            outputs.extend(running.finish(network, &batch)?);
+            Ok(outputs)
+        };
+        let outputs = run();
+        self.streams = Some((in_turns, others));
+        outputs
     }
 }

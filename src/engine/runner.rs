@@ -113,7 +113,7 @@ impl<M: Module> Runner<M> {
             }
             OnDevice::Cuda(turn) => {
                 let (slot, loaded) = &mut *lock(turn);
-                loaded.predict(slot, |_| Inference::default(), data)
+                loaded.predict(slot, |_| Inference::default().double_buffered(), data)
             }
         }
     }

@@ -17,9 +17,13 @@ use crate::{Error, Result};
 pub fn write(path: &Path, layout: &Layout, values: &[f32]) -> Result<()> {
     let views = layout.tensors().iter().map(|tensor| {
         let view = TensorView::new(Dtype::F32, tensor.shape.clone(), bytemuck::cast_slice(&values[tensor.range()]));
-        view.map(|view| (&tensor.name, view))
+        view.map(|view| (tensor.name.as_str(), view))
     });
     let views = views.collect::<Result<Vec<_>, _>>().map_err(|error| Error::file(path, error))?;
+    write_views(path, views)
+}
+
+pub(crate) fn write_views(path: &Path, views: Vec<(&str, TensorView)>) -> Result<()> {
     let bytes = safetensors::serialize(views, Some([("format".into(), "pt".into())].into()))
         .map_err(|error| Error::file(path, error))?;
     write_atomically(path, |file| file.write_all(&bytes))

@@ -81,3 +81,16 @@ fn answers_follow_the_parameters() {
 fn answers_follow_the_parameters_on_cuda() {
     assert_answers_follow_the_parameters(&cuda(Precision::Bf16));
 }
+
+#[test]
+#[ignore = "needs a GPU or tools/simulate"]
+fn two_workspaces_in_turns_give_the_same_answers_in_order() {
+    let (net, cuda) = (&direction::tiny_variants()[0], cuda(Precision::Bf16));
+    let (data, network) = (Example::random(1, 12, net.transformer().encoder.vocab_size, 4), network(&cuda, net, 0));
+    let expected = Inference::default().predict(&cuda, &network, &data).unwrap();
+    let mut inference = Inference::new(7).double_buffered();
+    assert!(data.split(&Vec::from_iter(0..12), inference.max_tokens(net)).len() > 3);
+    for _ in 0..2 {
+        assert_eq!(inference.predict(&cuda, &network, &data).unwrap(), expected);
+    }
+}

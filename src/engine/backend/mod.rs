@@ -135,6 +135,12 @@ pub trait Backend: Sized + Send + 'static {
         issue: impl FnOnce() -> Result<()>,
     ) -> Result<()>;
 
+    /// Calls `issue` and then `read`, whose reads wait only for the operations that came before. So the host can take in one
+    /// microbatch's outputs while the device runs the next. `issue` must leave those buffers alone.
+    fn overlap<T>(&self, issue: impl FnOnce() -> Result<()>, read: impl FnOnce() -> Result<T>) -> Result<T> {
+        issue().and_then(|()| read())
+    }
+
     /// Times, `repeats` times over, each operation that `step` runs through [`Self::replay`]. What the step computes is
     /// then meaningless.
     fn profile(&self, repeats: usize, step: impl FnMut() -> Result<()>) -> Result<Vec<Timed>>;

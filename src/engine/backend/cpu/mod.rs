@@ -9,6 +9,7 @@ mod embedding;
 mod gather;
 mod gemm;
 mod head;
+mod head_rows;
 mod instructions;
 mod kernel;
 mod linear;

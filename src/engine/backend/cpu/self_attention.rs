@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use super::Cpu;
 use super::arithmetic::{Arithmetic, Matrix, panel_len};
 use super::dropout::DropoutMask;
+use super::head_rows::Rows;
 use super::kernel::{Microkernel, Operand, PANEL, PrefetchQueue};
 use super::math::{dot, set_scaled, vectorised};
 use super::memory::{round, with_scratch};
@@ -44,59 +45,6 @@ fn quick_exp<F: Real>(x: F) -> F {
         series = series.mul_add(fraction, coefficient);
     }
     F::of((series * f32::from_bits(rounded.to_bits() << 23)).into())
-}
-
-/// One head's share of some rows of a matrix.
-#[derive(Clone, Copy)]
-struct Rows<'a, F> {
-    values: &'a [F],
-    stride: usize,
-    count: usize,
-    width: usize,
-}
-
-impl<'a, F: Real> Rows<'a, F> {
-    #[inline(always)]
-    fn row(self, index: usize) -> &'a [F] {
-        &self.values[index * self.stride..][..self.width]
-    }
-
-    /// Enough scratch memory for any of the three forms below.
-    fn packed_len(self) -> usize {
-        (self.count.next_multiple_of(PANEL) + PANEL) * (self.width.next_multiple_of(PANEL) + PANEL)
-    }
-
-    /// As the left operand of dot products. Even `f32` is copied, since rows that far apart share few sets of a cache.
-    fn left<'s>(self, arithmetic: Arithmetic, scratch: &'s mut [F]) -> Operand<'s, F> {
-        arithmetic.convert_rows(self.values, self.stride, [self.count, self.width], scratch);
-        Operand::new(scratch, arithmetic.words(self.width), 1)
-    }
-
-    /// As the right operand of dot products.
-    fn right<'s>(self, arithmetic: Arithmetic, scratch: &'s mut [F]) -> Operand<'s, F> {
-        arithmetic.pack(Matrix::KMajor(self.values, self.stride), [self.count, self.width], scratch)
-    }
-
-    /// As the right operand of their weighted sums.
-    fn summed<'s>(self, arithmetic: Arithmetic, scratch: &'s mut [F]) -> Operand<'s, F> {
-        arithmetic.pack(Matrix::MnMajor(self.values, self.stride), [self.width, self.count], scratch)
-    }
-
-    /// Some of the rows.
-    fn part(self, first: usize, most: usize) -> Self {
-        Self { values: &self.values[first * self.stride..], count: most.min(self.count - first), ..self }
-    }
-
-    /// Has the GEMMs fetch the next head's share of each row. The processor's own prefetching cannot follow so many.
-    fn expect_next(self, prefetches: &mut PrefetchQueue) {
-        // A short sequence's GEMMs are over before they could.
-        if self.count <= PANEL {
-            return;
-        }
-        for start in (0..self.count).map(|row| row * self.stride + self.width) {
-            prefetches.add(self.values.get(start..start + self.width).unwrap_or_default());
-        }
-    }
 }
 
 /// Lends scratch memory in pieces of these lengths, each on a cache line.

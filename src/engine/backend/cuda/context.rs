@@ -1,6 +1,6 @@
 //! The driver's context and stream, and its errors.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use cudarc::driver::sys::{self, CUresult};
 
@@ -33,6 +33,11 @@ pub struct Context {
     device: sys::CUdevice,
     context: Handle<sys::CUctx_st>,
     stream: Handle<sys::CUstream_st>,
+    /// Downloads take this stream while `is_overlapping`, and so pass the work that is queued on the other.
+    side_stream: Handle<sys::CUstream_st>,
+    is_overlapping: AtomicBool,
+    /// It marks the work that such downloads must still wait for.
+    issued: Handle<sys::CUevent_st>,
     bytes: AtomicUsize,
     peak_bytes: AtomicUsize,
 }
@@ -42,12 +47,33 @@ impl Context {
         // SAFETY: the device came from the driver. `drop` releases the context.
         let context =
             Handle(output(|context| unsafe { driver::cuDevicePrimaryCtxRetain(context, device) }).map_err(failure)?);
-        let stream = Handle(std::ptr::null_mut());
-        let mut this = Self { device, context, stream, bytes: 0.into(), peak_bytes: 0.into() };
+        let mut this = Self {
+            device,
+            context,
+            stream: Handle(std::ptr::null_mut()),
+            side_stream: Handle(std::ptr::null_mut()),
+            is_overlapping: false.into(),
+            issued: Handle(std::ptr::null_mut()),
+            bytes: 0.into(),
+            peak_bytes: 0.into(),
+        };
+        this.stream = this.new_stream()?;
+        this.side_stream = this.new_stream()?;
+        this.issued = this.new_event()?;
+        Ok(this)
+    }
+
+    fn new_stream(&self) -> Result<Handle<sys::CUstream_st>> {
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the pointer is to a live variable. `drop` destroys the stream.
-        this.stream = Handle(this.call(|_| output(|stream| unsafe { driver::cuStreamCreate(stream, flags) }))?);
-        Ok(this)
+        self.call(|_| output(|stream| unsafe { driver::cuStreamCreate(stream, flags) })).map(Handle)
+    }
+
+    /// An event that keeps no time. The caller destroys it.
+    pub fn new_event(&self) -> Result<Handle<sys::CUevent_st>> {
+        let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        // SAFETY: the pointer is to a live variable.
+        self.call(|_| output(|event| unsafe { driver::cuEventCreate(event, flags) })).map(Handle)
     }
 
     /// Makes driver calls, given the stream, and leaves the thread's current context as it was.
@@ -59,6 +85,32 @@ impl Context {
         // SAFETY: this pops what was pushed above, into a live variable. If it fails, so will the next call.
         let _ = unsafe { driver::cuCtxPopCurrent_v2(&mut popped) };
         outcome
+    }
+
+    /// As [`call`](Self::call), with the stream that a download is to take.
+    pub fn download(&self, calls: impl FnOnce(sys::CUstream) -> DriverResult) -> Result<()> {
+        self.call(|stream| calls(if self.is_overlapping.load(Relaxed) { self.side_stream.0 } else { stream }))
+    }
+
+    /// As [`Backend::overlap`](crate::engine::Backend::overlap).
+    pub fn overlap<T>(&self, issue: impl FnOnce() -> Result<()>, read: impl FnOnce() -> Result<T>) -> Result<T> {
+        /// Ends the overlap even if `read` panics.
+        struct Overlap<'a>(&'a AtomicBool);
+
+        impl Drop for Overlap<'_> {
+            fn drop(&mut self) {
+                self.0.store(false, Relaxed);
+            }
+        }
+
+        // SAFETY: the event and the stream are ours.
+        self.call(|stream| unsafe { driver::cuEventRecord(self.issued.0, stream) })?;
+        issue()?;
+        // SAFETY: the event is ours.
+        self.call(|_| unsafe { driver::cuEventSynchronize(self.issued.0) })?;
+        self.is_overlapping.store(true, Relaxed);
+        let _overlap = Overlap(&self.is_overlapping);
+        read()
     }
 
     pub fn synchronize(&self) -> Result<()> {
@@ -90,9 +142,13 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        if !self.stream.0.is_null() {
-            // SAFETY: whatever uses the stream holds this context, so nothing uses it now.
-            self.release(|| unsafe { driver::cuStreamDestroy_v2(self.stream.0) });
+        if !self.issued.0.is_null() {
+            // SAFETY: the event is ours, and is destroyed once.
+            self.release(|| unsafe { driver::cuEventDestroy_v2(self.issued.0) });
+        }
+        for stream in [self.side_stream.0, self.stream.0].into_iter().filter(|stream| !stream.is_null()) {
+            // SAFETY: whatever uses a stream holds this context, so nothing uses it now.
+            self.release(|| unsafe { driver::cuStreamDestroy_v2(stream) });
         }
         // SAFETY: this balances the retain in `new`.
         let _ = unsafe { driver::cuDevicePrimaryCtxRelease_v2(self.device) };

@@ -89,7 +89,7 @@ impl<T: Pod + Send> Buffer<T> for DeviceBuffer<T> {
         let mut values = vec![T::zeroed(); range.len()];
         // SAFETY: the range is inside the buffer, any bytes are a valid `T`, and the copy has ended before they are
         // used.
-        self.context.call(|stream| unsafe {
+        self.context.download(|stream| unsafe {
             driver::cuMemcpyDtoHAsync_v2(
                 values.as_mut_ptr().cast(),
                 self.address(range.start),
@@ -120,9 +120,7 @@ struct Staging {
 
 impl Staging {
     fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
-        let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
-        // SAFETY: the pointer is to a live variable. `drop` destroys the event.
-        let copied = Handle(context.call(|_| output(|event| unsafe { driver::cuEventCreate(event, flags) }))?);
+        let copied = context.new_event()?;
         let mut staging = Self { context: context.clone(), host: Handle(std::ptr::null_mut()), bytes, copied };
         // SAFETY: the memory is written before it is read, and `drop` frees it.
         staging.host =

@@ -213,6 +213,10 @@ impl Backend for Cuda {
         graph.launch()
     }
 
+    fn overlap<T>(&self, issue: impl FnOnce() -> Result<()>, read: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.context.overlap(issue, read)
+    }
+
     fn profile(&self, repeats: usize, mut step: impl FnMut() -> Result<()>) -> Result<Vec<Timed>> {
         self.profile.replace(Some(Profile { repeats, timed: Vec::new() }));
         let outcome = step();
