@@ -84,12 +84,15 @@ impl Fingerprint {
         self.settings.get(ENCODER).and_then(Value::as_str).unwrap_or_default()
     }
 
-    /// In format 1, the optimizer chose the schedule and the clipping.
-    fn with_implied_settings(&self) -> Self {
-        let kind = self.settings.get("optimizer").and_then(|kind| OptimizerKind::deserialize(kind).ok());
-        let Some(kind) = kind.filter(|_| !self.settings.contains_key("schedule")) else { return self.clone() };
-        let OptimizerSettings { warmup, schedule, clip, .. } = OptimizerSettings::default_for(kind);
-        self.clone().with(json!({"warmup": warmup, "schedule": schedule, "clip": clip}))
+    /// With what a run did before it had a setting for that.
+    pub(super) fn with_implied_settings(&self) -> Self {
+        let mut implied = Self::default().with(json!({"balanced-samples": false}));
+        // In format 1, the optimizer chose the schedule and the clipping.
+        if let Some(kind) = self.settings.get("optimizer").and_then(|kind| OptimizerKind::deserialize(kind).ok()) {
+            let OptimizerSettings { warmup, schedule, clip, .. } = OptimizerSettings::default_for(kind);
+            implied = implied.with(json!({"warmup": warmup, "schedule": schedule, "clip": clip}));
+        }
+        Self { settings: implied.with(&self.settings).settings, ..self.clone() }
     }
 
     pub fn split_tokens(&self) -> Option<usize> {

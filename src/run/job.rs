@@ -73,9 +73,10 @@ impl Run {
         let (resumed, mut options) = (self.resumed(), self.device);
         // A run keeps its precision, whatever the default is on this machine.
         options.precision = options.precision.or(resumed.as_ref().and_then(Fingerprint::precision));
-        let (device, legacy) = (Device::open(options)?, resumed.is_some_and(|first| first.legacy));
+        let (device, legacy) = (Device::open(options)?, resumed.as_ref().is_some_and(|first| first.legacy));
+        let resumed = resumed.map(|first| first.with_implied_settings().settings);
         device.pool()?.install(move || {
-            let prepared = prepare(&device, &mut Preparation { legacy, ..Default::default() })?;
+            let prepared = prepare(&device, &mut Preparation { legacy, resumed, ..Default::default() })?;
             train(&device, prepared.borrow(), Some(self), &mut on_event)
         })
     }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::folder::WEIGHTS;
-use super::{Examples, Fingerprint, InputPaths, Recipe, Schedule, Scores, Seen, Task};
+use super::{Examples, Fingerprint, InputPaths, Options, Recipe, Schedule, Scores, Seen, Task};
 use crate::Result;
 use crate::engine::backend::Backend;
 use crate::engine::{Module, Network, weights};
@@ -26,6 +26,8 @@ pub struct Preparation {
     pub given: Vec<String>,
     /// Makes the samples that a checkpoint of format 1 was trained on.
     pub(crate) legacy: bool,
+    /// The settings that the run began with, if it is being resumed.
+    pub(crate) resumed: Option<Options>,
     /// Work that the task may reuse the next time that it is given this value and the same rows.
     pub(crate) cache: Option<Arc<dyn Any + Send + Sync>>,
 }

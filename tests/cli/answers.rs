@@ -84,7 +84,8 @@ fn a_bad_line_gets_its_error_whatever_is_around_it() {
         desk.run(&format!(
             "train conditional --data small.jsonl --device cpu {options} --max-steps 1 --out run --overwrite"
         ));
-        for (bad, id, cause) in &bad {
+        // The joint model takes any number of causes.
+        for (bad, id, cause) in &bad[usize::from(options.contains("albert"))..] {
             for pattern in [&[true][..], &[true, false], &[false, true, true, false]] {
                 let lines = Vec::from_iter(pattern.iter().map(|&is_bad| if is_bad { &bad[..] } else { &good[..] }));
                 desk.write("input.jsonl", lines.join(&b'\n'));

@@ -90,7 +90,7 @@ impl Options {
 
     pub fn conditional(&self, documents: &[Document]) -> Result<Prepared<Conditional>> {
         let mut settings = ConditionalSettings::default();
-        settings.model = self.model.clone();
+        (settings.model, settings.sampling.balanced_samples) = (self.model.clone(), Some(false));
         (settings.sampling.share_clauses, settings.sampling.fresh_samples) = (self.share_clauses, Some(false));
         (settings.training.batch_size, settings.training.split_tokens) = (self.batch_size, self.split_tokens);
         Conditional::prepare(documents, &settings, &mut self.preparation())

@@ -20,7 +20,7 @@ use wherefore::{Report, Result};
 pub use self::names::{REPEATS, cell_names, describe, plain};
 pub use self::summary::{Entry, Part, Row, Run, Spread, Spreads, Summary};
 /// Each score's key and heading.
-pub const SCORES: [(&str, &str); 17] = [
+pub const SCORES: [(&str, &str); 18] = [
     ("precision", "P"),
     ("recall", "R"),
     ("f1", "F1"),
@@ -38,6 +38,7 @@ pub const SCORES: [(&str, &str); 17] = [
     ("cause_f1", "cause"),
     ("category_accuracy", "kind"),
     ("false_alarm_rate", "alarms"),
+    ("kind_accuracy", "kinds"),
 ];
 
 /// The scores that are drawn, and shown where there is room for few.

@@ -56,8 +56,14 @@ impl<T: Task> Cell<T> {
     /// A digest of what the result depends on. `inputs` stands for the files' contents, wherever they are. Settings at
     /// their defaults are left out, so that a release with one more setting finds the same cells.
     pub(super) fn key(&self, inputs: &Value) -> String {
+        const BALANCED: &str = "balanced-samples";
         let (mut settings, defaults) = (to_options(&self.settings), to_options(&T::Settings::default()));
         settings.retain(|name, value| !["encoder", "init", "vectors"].contains(&&**name) && defaults[name] != *value);
+        // This one counts by its effect, since cells that were kept before it existed have the paper's samples.
+        settings.shift_remove(BALANCED);
+        settings.extend(
+            T::resolve(&self.settings).ok().and_then(|mut all| all.remove_entry(BALANCED)).filter(|it| it.1 == true),
+        );
         settings.sort_keys();
         sha256(json!([RESULTS_VERSION, settings, inputs]).to_string().as_bytes())[..32].to_owned()
     }

@@ -77,7 +77,7 @@ pub struct Config {
     pub hidden_size: usize,
     /// The heads of the attention over the context.
     pub heads: usize,
-    /// The most causes that a sample can have.
+    /// The most causes that a sample can have. A joint model reads any number, and its classifiers take so many.
     pub cause_slots: usize,
     /// The most context clauses that `concat` takes.
     pub context_slots: usize,
@@ -165,8 +165,9 @@ impl Config {
 
     /// What is wrong, if a sample has too many causes or context clauses.
     pub(crate) fn lacks_slots(&self, causes: usize, context: usize) -> Option<String> {
-        if causes > self.cause_slots {
-            return Some(format!("there are {causes} causes, but the model has slots for {}", self.cause_slots));
+        if causes > self.cause_slots && !self.is_joint() {
+            let (slots, fix) = (self.cause_slots, "a joint model takes any number");
+            return Some(format!("there are {causes} causes, but the model has slots for {slots}; {fix}"));
         }
         (self.context == Context::Concat && context > self.context_slots).then(|| {
             let (slots, fix) = (self.context_slots, "a model with `--context attention` takes any number");

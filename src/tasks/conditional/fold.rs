@@ -83,6 +83,9 @@ impl Fold {
         let Sampling { protocol, fold, variants, .. } = settings.sampling;
         let (with_test, legacy) = (!settings.training.no_test, source.legacy);
         let mut split = split(documents, Splitting { protocol, fold, variants, seed: recipe.seed, with_test, legacy })?;
+        if plan.balanced_samples {
+            split.balance();
+        }
         let mut notes = std::mem::take(&mut split.notes);
         if protocol == Protocol::Paper
             && documents.iter().any(|document| document.label.is_some() && document.group.is_some())

@@ -127,6 +127,9 @@ pub struct Sampling {
     /// Draw the training samples anew for each epoch; this needs --protocol grouped
     #[cfg_attr(feature = "cli", arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true"))]
     pub fresh_samples: Option<bool>,
+    /// Train a joint model on samples whose splicing says nothing of their label, and choose its epoch and threshold with each kind of sample counting equally; this needs --protocol grouped
+    #[cfg_attr(feature = "cli", arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true"))]
+    pub balanced_samples: Option<bool>,
     /// Keep a document's samples in one batch, and have a pretrained encoder read each of its distinct clauses once
     #[cfg_attr(feature = "cli", arg(long))]
     pub share_clauses: bool,
@@ -134,7 +137,14 @@ pub struct Sampling {
 
 impl Default for Sampling {
     fn default() -> Self {
-        Self { protocol: Protocol::default(), fold: 0, variants: VARIANTS, fresh_samples: None, share_clauses: false }
+        Self {
+            protocol: Protocol::default(),
+            fold: 0,
+            variants: VARIANTS,
+            fresh_samples: None,
+            balanced_samples: None,
+            share_clauses: false,
+        }
     }
 }
 
@@ -210,6 +220,7 @@ pub(crate) struct Plan {
     pub config: Config,
     pub objective: Objective,
     pub fresh_samples: bool,
+    pub balanced_samples: bool,
     pub reject_wrong_pairs: bool,
     pub tune_thresholds: bool,
 }
@@ -217,11 +228,13 @@ pub(crate) struct Plan {
 impl Plan {
     /// The values of the settings whose defaults depend on others.
     pub fn options(&self) -> Options {
-        let Self { recipe, config, objective, fresh_samples, reject_wrong_pairs, tune_thresholds } = self;
+        let Self { recipe, config, objective, fresh_samples, balanced_samples, reject_wrong_pairs, tune_thresholds } =
+            self;
         let mut options = recipe.options();
         options.extend(to_options(&json!({
             "context": config.context, "label-weight": objective.label_weight, "mask-weight": objective.mask_weight,
-            "fresh-samples": fresh_samples, "reject-wrong-pairs": reject_wrong_pairs, "tune-thresholds": tune_thresholds,
+            "fresh-samples": fresh_samples, "balanced-samples": balanced_samples,
+            "reject-wrong-pairs": reject_wrong_pairs, "tune-thresholds": tune_thresholds,
         })));
         options
     }
@@ -274,6 +287,10 @@ impl Settings {
                 sampling.fresh_samples == Some(true) && sampling.protocol == Protocol::Paper,
                 "`--fresh-samples` needs `--protocol grouped`, or they would be drawn from the test documents",
             ),
+            (
+                sampling.balanced_samples == Some(true) && (!joint || sampling.protocol == Protocol::Paper),
+                "`--balanced-samples` is for `--context joint` under `--protocol grouped`",
+            ),
         ];
         rules.into_iter().find_map(|(broken, rule)| broken.then_some(rule))
     }
@@ -314,11 +331,13 @@ impl Settings {
             (true, false) => CLAUSE_BY_CLAUSE,
             (true, true) => JOINT,
         })?;
+        let draws_its_own = joint && sampling.protocol == Protocol::Grouped;
         Ok(Plan {
             recipe,
             config,
             objective,
-            fresh_samples: sampling.fresh_samples.unwrap_or(joint && sampling.protocol == Protocol::Grouped),
+            fresh_samples: sampling.fresh_samples.unwrap_or(draws_its_own),
+            balanced_samples: sampling.balanced_samples.unwrap_or(draws_its_own),
             reject_wrong_pairs: loss.reject_wrong_pairs.unwrap_or(joint),
             tune_thresholds: loss.tune_thresholds.unwrap_or(joint),
         })

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::json;
 
 use super::data::{self, Corpus, Document, Encoded};
-use super::metrics::{baselines, score};
+use super::metrics::{KIND_ACCURACY, baselines, score};
 use super::training::{self, State};
 use super::{Context, ENCODER_PREFIX, Net, Objective, Output, Prediction, Reader, Saved, Settings, display};
 use crate::engine::backend::Backend;
@@ -63,6 +63,7 @@ impl Task for Conditional {
 
     fn encode(&self, documents: &[Document]) -> Result<run::Encoded<Encoded>> {
         let mut encoded = self.reader.encode(documents)?;
+        encoded.data.keep_nearest_causes(self.saved.model.cause_slots);
         if let (Reader::Words(_), unknown @ 50..) = (&self.reader, encoded.data.percent_unknown()) {
             let doubt = "is the text in its language, and spaced as its data was?";
             encoded.notes.push(format!("{unknown}% of the words are unknown to the model: {doubt}"));
@@ -134,6 +135,13 @@ impl Task for Conditional {
 
     fn score(state: &State, outputs: Vec<Output>) -> Scores {
         state.score(outputs)
+    }
+
+    fn merit(scores: &Scores) -> Option<f64> {
+        let evenly = scores.other.get(KIND_ACCURACY).copied().flatten();
+        evenly
+            .map(|accuracy| accuracy + scores.mask.as_ref().and_then(|mask| mask.gf1).unwrap_or(0.0) / 2.0)
+            .or(scores.auc)
     }
 
     fn test(prepared: &Prepared<Self>, predict: &mut Predict<Self>) -> Result<Outcome> {

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::data::{Document, Encoded, Kind, Vocabulary};
 use super::fold::{Fold, Source, Start};
-use super::metrics::{choose_thresholds, score, score_kinds};
+use super::metrics::{KIND_ACCURACY, choose_thresholds, kind_accuracy, score, score_kinds};
 use super::settings::Plan;
 use super::{
     ClauseEncoder, Conditional, ENCODER_PREFIX, LSTM, Net, Output, Prediction, Reader, Sampling, Saved, Settings,
@@ -50,6 +50,10 @@ pub(super) fn prepare(
     });
     let mut settings = settings.following(init.as_deref(), &how.given)?;
     settings.model = settings.model.with_encoding(how.encoding);
+    // A run goes on with the samples that it began with, whatever the default is now.
+    if how.resumed.as_ref().is_some_and(|first| first.get("balanced-samples") == Some(&false.into())) {
+        settings.sampling.balanced_samples.get_or_insert(false);
+    }
     let (settings, source) = (&settings, Source { init, seeded: how.seeded, legacy: how.legacy });
     let (mut plan, head) = (settings.plan()?, source.same_task().map(|(_, model)| &model.saved));
     if let Some(Saved { model, .. }) = head {
@@ -64,7 +68,9 @@ pub(super) fn prepare(
     how.cache = Some(fold.clone());
     plan.config.encoder = fold.encoder.clone();
     let (recipe, share_clauses) = (plan.recipe, settings.sampling.share_clauses);
-    let [mut train, development, test] = fold.encoded.clone();
+    let mut encoded = fold.encoded.clone();
+    encoded.iter_mut().for_each(|part| part.keep_nearest_causes(plan.config.cause_slots));
+    let [mut train, development, test] = encoded;
     train.shares_clauses = share_clauses;
     if plan.reject_wrong_pairs {
         // The prediction without context learns to refuse whatever is called conditional.
@@ -126,7 +132,12 @@ impl State {
 
     pub(super) fn score(&self, outputs: Vec<Output>) -> Scores {
         let (development, outputs) = (&self.fold.split.development, self.taught.only(outputs));
-        score(development, &self.thresholds(&outputs).decide(development, &outputs)).of_model(&self.plan.config)
+        let predictions = self.thresholds(&outputs).decide(development, &outputs);
+        let mut scores = score(development, &predictions).of_model(&self.plan.config);
+        let verdicts = predictions.iter().map(|prediction| prediction.causal);
+        let evenly = kind_accuracy(development, verdicts).filter(|_| self.plan.balanced_samples);
+        scores.other.extend(evenly.map(|accuracy| (KIND_ACCURACY.into(), Some(accuracy))));
+        scores
     }
 
     pub(super) fn test(&self, prepared: &Prepared<Conditional>, predict: &mut Predict<Conditional>) -> Result<Outcome> {
@@ -162,10 +173,10 @@ impl State {
         let (Settings { model, sampling, .. }, Plan { config, objective, .. }) = (&self.settings, &self.plan);
         let pretrained = self.fold.start.pretrained();
         let (encoder, vectors) = (pretrained.map_or(LSTM, |pretrained| &pretrained.name), model.vectors.is_some());
-        let Sampling { protocol, fold, variants, fresh_samples, share_clauses } = sampling;
+        let Sampling { protocol, fold, variants, fresh_samples, share_clauses, .. } = sampling;
         let sampling = json!({
             "protocol": protocol, "fold": fold, "variants": variants, "fresh_samples": fresh_samples,
-            "share_clauses": share_clauses,
+            "balanced_samples": self.plan.balanced_samples, "share_clauses": share_clauses,
         });
         let thresholds = outcome.comparisons.get("thresholds").and_then(|chosen| Thresholds::deserialize(chosen).ok());
         let training = json!({"encoder": encoder, "vectors": vectors, "sampling": sampling, "objective": objective, "recipe": recipe});
@@ -182,7 +193,11 @@ impl State {
     fn thresholds(&self, outputs: &[Output]) -> Thresholds {
         let development = &self.fold.split.development;
         match self.plan.tune_thresholds {
-            true => choose_thresholds(development, &Thresholds::PAPER.decide(development, outputs)),
+            true => choose_thresholds(
+                development,
+                &Thresholds::PAPER.decide(development, outputs),
+                self.plan.balanced_samples,
+            ),
             false => Thresholds::PAPER,
         }
     }

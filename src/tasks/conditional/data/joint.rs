@@ -87,6 +87,24 @@ impl Encoded {
         (0..self.samples.len()).map(|sample| self.join_sample(sample, &indexes(sample), marks, window)).collect()
     }
 
+    /// Leaves a joint sample's classifiers the `slots` causes that are nearest the emotion. The others keep their marks, and
+    /// count through the encoder.
+    pub(crate) fn keep_nearest_causes(&mut self, slots: usize) {
+        for sample in &mut self.samples {
+            let Some(Joint { places, .. }) = &mut sample.joint else { continue };
+            while sample.causes > slots {
+                // Causes are in the order of the text, so the farthest is the first or the last.
+                let (last, distance) =
+                    (sample.causes - 1, |cause: usize| places[cause].abs_diff(places[sample.causes]));
+                let farthest = if distance(0) >= distance(last) { 0 } else { last };
+                places.remove(farthest);
+                sample.clauses.remove(farthest);
+                sample.conditions.iter_mut().for_each(|position| *position -= 1);
+                sample.causes = last;
+            }
+        }
+    }
+
     /// For checking arithmetic: marks from the first three ids, clauses in reverse, and an emotion that is its own
     /// cause wherever there are two causes.
     pub fn join_arbitrarily(&mut self, window: usize) {

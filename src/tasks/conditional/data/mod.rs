@@ -17,6 +17,7 @@ mod source;
 mod split;
 #[cfg(test)]
 mod tests;
+mod twins;
 mod vectors;
 mod vocabulary;
 mod words;

@@ -151,11 +151,11 @@ fn changes(document: &Document, n: usize) -> Vec<(Change, usize)> {
 }
 
 /// Whether a document is sampled from: it is not finished, nor conditional with its condition absent.
-fn is_source(document: &Document) -> bool {
+pub(super) fn is_source(document: &Document) -> bool {
     document.label.is_none() && !(document.is_conditional() && document.conditions.as_ref().is_some_and(Vec::is_empty))
 }
 
-fn label(document: &Document) -> bool {
+pub(super) fn label(document: &Document) -> bool {
     document.label.unwrap_or_else(|| is_source(document))
 }
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Document;
 use super::groups::{groups, is_ecpe_sample, named_groups, with_groups};
 use super::sample::Sampler;
+use super::twins::twins;
 use crate::run::Digest;
 use crate::run::splits::{Given, contradicted, gather};
 use crate::text::Part;
@@ -50,6 +51,10 @@ impl Splitting {
         sampler.legacy = self.legacy;
         Ok(sampler)
     }
+
+    fn twins(self, sources: &[Document], round: usize) -> Vec<Document> {
+        twins(sources, self.variants.div_ceil(2), self.seed, round)
+    }
 }
 
 /// The samples of one fold, each split in the order of the input.
@@ -64,14 +69,28 @@ pub struct Split {
     splitting: Splitting,
     /// The documents that `train` was sampled from, unless samples of theirs are in the other splits too.
     sources: Option<Vec<Document>>,
+    is_balanced: bool,
 }
 
 impl Split {
-    /// The training samples drawn anew: as many, and of the same kinds in the same order. `round` counts from 1.
+    /// Replaces the training samples by twins, if they were sampled from documents of their own.
+    pub fn balance(&mut self) {
+        if let Some(sources) = self.sources.as_ref().filter(|_| self.splitting.variants > 0) {
+            (self.train, self.is_balanced) = (self.splitting.twins(sources, 0), true);
+        }
+    }
+
+    /// The training samples drawn anew: as many, and the paper's of the same kinds in the same order. `round` counts from 1.
     pub fn redraw(&self, round: usize) -> Result<Vec<Document>> {
-        let drawn = self.sources.as_ref().map(|sources| self.splitting.sampler(round)?.sample(sources)).transpose()?;
+        let draw = |sources: &Vec<Document>| match self.is_balanced {
+            true => Ok(self.splitting.twins(sources, round)),
+            false => self.splitting.sampler(round)?.sample(sources),
+        };
         // Where donors are scarce, luck decides how many samples can be made.
-        let kinds = |samples: &[Document]| Vec::from_iter(samples.iter().map(|sample| sample.sampled));
+        let kinds = |samples: &[Document]| {
+            Vec::from_iter(samples.iter().map(|sample| sample.sampled.filter(|_| !self.is_balanced)))
+        };
+        let drawn = self.sources.as_ref().map(draw).transpose()?;
         Ok(drawn.filter(|drawn| kinds(drawn) == kinds(&self.train)).unwrap_or_else(|| self.train.clone()))
     }
 }
@@ -164,7 +183,7 @@ pub fn split(documents: &[Document], splitting: Splitting) -> Result<Split> {
     if protocol == Protocol::Grouped && loose > 0 {
         notes.push(format!("{loose} finished samples have no `group`; give variants of one document the same one"));
     }
-    Ok(Split { train, development, test, digests, notes, splitting, sources })
+    Ok(Split { train, development, test, digests, notes, splitting, sources, is_balanced: false })
 }
 
 fn only_class(samples: &[Document]) -> Option<&'static str> {

@@ -1,10 +1,15 @@
 //! Scores for each kind of sample, so that spotting a spliced clause is not mistaken for understanding.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value, json};
 
-use super::score;
+use super::{is_positive, score};
+use crate::run::scores::ratio;
 use crate::tasks::conditional::Prediction;
 use crate::tasks::conditional::data::{Document, Kind};
+
+pub const KIND_ACCURACY: &str = "kind_accuracy";
 
 const SUBSETS: [(&str, &[Kind]); 6] = [
     ("original", &[Kind::Original]),
@@ -28,4 +33,16 @@ pub fn score_kinds(samples: &[Document], predictions: &[Prediction]) -> Map<Stri
         (!samples.is_empty()).then(|| (name.into(), scores))
     };
     SUBSETS.into_iter().filter_map(subset).collect()
+}
+
+/// The mean of each kind's accuracy, in which the few real documents count as much as the many wrong emotions. It is `None`
+/// if any sample came finished, and so is of no kind.
+pub fn kind_accuracy(samples: &[Document], verdicts: impl Iterator<Item = bool>) -> Option<f64> {
+    let mut counts = BTreeMap::<u8, [usize; 2]>::new();
+    for (sample, verdict) in samples.iter().zip(verdicts) {
+        let [right, all] = counts.entry(sample.sampled?.0 as u8).or_default();
+        (*right, *all) = (*right + usize::from(verdict == is_positive(sample)), *all + 1);
+    }
+    let sum: f64 = counts.values().map(|&[right, all]| ratio(right, all)).sum();
+    (!counts.is_empty()).then(|| sum / counts.len() as f64)
 }

@@ -13,7 +13,9 @@ use super::{Config, Output, Prediction, Thresholds};
 use crate::run::scores::{Confusion, auc, ratio};
 use crate::run::{MaskScores, Scores};
 
-pub use self::{kinds::score_kinds, thresholds::choose_thresholds};
+pub use self::kinds::{KIND_ACCURACY, kind_accuracy, score_kinds};
+pub use self::thresholds::choose_thresholds;
+
 impl Scores {
     /// A model whose mask was never taught has the mask's scores all the same, and each is `None`.
     pub(super) fn of_model(self, config: &Config) -> Self {

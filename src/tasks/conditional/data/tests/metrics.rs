@@ -1,5 +1,5 @@
 use super::support::*;
-use crate::tasks::conditional::data::Document;
+use crate::tasks::conditional::data::{Document, Kind};
 use crate::tasks::conditional::metrics::{baselines, choose_thresholds, score};
 use crate::tasks::conditional::{Output, Prediction, Thresholds};
 use serde_json::{json, to_value};
@@ -84,6 +84,23 @@ fn thresholds_part_the_classes_unless_there_are_too_few_to_tell() {
         ..mask(0.405, 0.195)
     };
     let predictions = Vec::from_iter(samples.iter().map(answer));
-    assert_eq!(choose_thresholds(&samples, &predictions), Thresholds { causal: 0.7, condition: 0.3 });
-    assert_eq!(choose_thresholds(&samples[..19], &predictions[..19]), Thresholds::PAPER);
+    assert_eq!(choose_thresholds(&samples, &predictions, false), Thresholds { causal: 0.7, condition: 0.3 });
+    assert_eq!(choose_thresholds(&samples[..19], &predictions[..19], false), Thresholds::PAPER);
+}
+
+#[test]
+fn a_threshold_by_kind_does_not_give_up_the_few_real_documents() {
+    // Twenty real documents are outranked by forty of two hundred wrong emotions.
+    let row = |kind, causal, probability| {
+        (Document { sampled: Some((kind, 0)), ..labelled(1, causal) }, Prediction { probability, ..mask(0.0, 0.0) })
+    };
+    let counts = [
+        (row(Kind::Original, true, 0.305), 20),
+        (row(Kind::ContextReplaced, true, 0.905), 200),
+        (row(Kind::EmotionReplaced, false, 0.605), 40),
+        (row(Kind::EmotionReplaced, false, 0.105), 160),
+    ];
+    let (samples, predictions): (Vec<_>, Vec<_>) = counts.into_iter().flat_map(|(row, count)| vec![row; count]).unzip();
+    let [by_class, by_kind] = [false, true].map(|by_kind| choose_thresholds(&samples, &predictions, by_kind).causal);
+    assert_eq!((by_class, by_kind), (0.76, 0.21));
 }

@@ -15,4 +15,5 @@ mod splits;
 mod support;
 #[cfg(feature = "convert")]
 mod tables;
+mod twins;
 mod words;
