@@ -81,7 +81,7 @@ impl Examples {
 }
 
 /// How a piece of an explanation is set off. Its words say all that this does.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Emphasis {
     /// Ordinary text.
     Plain,

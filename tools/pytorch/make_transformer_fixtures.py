@@ -1,4 +1,4 @@
-"""Regenerates weights/transformer/*.safetensors, or writes one such fixture, without steps, for a real checkpoint."""
+"""Regenerates the fixtures of weights/transformer and weights/pointer, or writes one for a real checkpoint."""
 
 import argparse
 import json
@@ -20,9 +20,19 @@ from transformers import AutoModel, AutoTokenizer
 from joint import JointModel, Marks, PlacedSample, joint_part, within
 from make_fixtures import BASE, STEPS, make_batches
 from optimizers import PlainOptimizer
-from pretrained import clause_ids, encoder_of, freeze, make_model, output_of, padded_part, set_dropout
+from pretrained import (
+    PointerModel,
+    clause_ids,
+    encoder_of,
+    freeze,
+    make_model,
+    output_of,
+    padded_part,
+    pointer_part,
+    set_dropout,
+)
 from reference import Output, trainable
-from schema import CONTEXTS, HeadConfig, Objective, Optimizer, Relation, Sample
+from schema import CONTEXTS, HeadConfig, Objective, Optimizer, PointerShape, Relation, Sample, Window
 from tasks import Part, part_loss
 
 WEIGHTS = Path(__file__).resolve().parents[2] / "weights"
@@ -53,12 +63,15 @@ class Case:
     """Whether the results of every trainable tensor are stored."""
     zero: str = ""
     """A tensor that starts at zero, where LAMB has no trust ratio to take."""
+    pointers: PointerShape | None = None
 
     @property
     def joint(self) -> HeadConfig | None:
         return self.config if self.config and self.config.context == "joint" else None
 
     def part(self, batch: list[Any]) -> Part[Any]:
+        if self.pointers:
+            return pointer_part(batch, batch, self.pointers)
         if self.joint:
             return joint_part([within(sample, WINDOW) for sample in batch], self.joint, MARKS, torch.float64)
         return padded_part(batch, batch, self.config, Objective(), torch.float64)
@@ -66,7 +79,7 @@ class Case:
     def to_json(self) -> str:
         conditional = {"config": asdict(self.config), "objective": asdict(Objective())} if self.config else {}
         case: dict[str, Any] = {
-            "task": "conditional" if self.config else "direction",
+            "task": "conditional" if self.config else self.name.partition("-")[0],
             "checkpoint": self.checkpoint,
             **conditional,
         }
@@ -135,6 +148,38 @@ def tiny_cases() -> Iterator[Case]:
         yield Case(name, checkpoint, config, OPTIMIZERS[0], None, batches, complete=False)
 
 
+def pointer_cases() -> Iterator[Case]:
+    """With each task's own shape. Windows are long enough for every class of distance."""
+    spans = PointerShape([1, 1, 3, 0.1, 0.1], heads=5, slots=16, one_target=True)
+    pairs = PointerShape([1, 0.5, 0.3, 0.3], heads=1, slots=32, one_target=False)
+    for name, checkpoint, shape in (("spans-roberta", "roberta", spans), ("pairs-bert", "bert", pairs)):
+        generator = random.Random(name)
+        batches = [[random_window(units, shape, generator) for units in batch] for batch in ((24, 2, 7), (5, 11))]
+        yield Case(name, checkpoint, None, OPTIMIZERS[1], None, batches, pointers=shape)
+
+
+def random_window(count: int, shape: PointerShape, generator: random.Random) -> Window:
+    lengths = [1, *(generator.randint(1, 2) for _ in range(count - 1))]
+    units = [[sum(lengths[:unit]), length] for unit, length in enumerate(lengths)]
+    labels = [[generator.getrandbits(len(shape.tag_weights)) for _ in range(2)] for _ in units]
+
+    def targets() -> list[list[int]]:
+        each = 1 if shape.one_target else generator.randint(0, 2)
+        return [[head, unit] for head in range(shape.heads) for unit in generator.sample(range(count), each)]
+
+    anchors = [[anchor, targets()] for anchor in (1, count - 1, count // 2)[: count // 3]]
+    # The last token is in no unit.
+    return Window([generator.randrange(9, 60) for _ in range(sum(lengths) + 1)], units, labels, anchors)
+
+
+def pointer_outputs(model: PointerModel, part: Part[Any]) -> dict[str, Tensor]:
+    """For each unit of each window, its tags, and the first window's scores with each of its units as the anchor."""
+    labels: Any = part.targets
+    units = model.pooled(model.states(part.tokens), labels)
+    everyone = torch.arange(units.shape[1])[None]
+    return {"tags": model.tags(units)[labels.real], "scores": model.scores(units[:1], everyone)[0]}
+
+
 def read_ecpe(path: Path) -> Iterator[tuple[list[str], int, int]]:
     """Each document's clauses, and its first pair's emotion and cause."""
     lines = iter(path.read_text(encoding="utf-8-sig").splitlines())
@@ -165,7 +210,10 @@ def start(case: Case, source: str | Path, scale: float) -> tuple[Any, dict[str, 
     """The model, and those of its tensors that the checkpoint lacks. `scale` multiplies the classifiers' weights."""
     checkpoint, report = AutoModel.from_pretrained(source, output_loading_info=True)
     shape = checkpoint.config.to_dict()
-    model = (JointModel(case.joint, shape) if case.joint else make_model(shape, case.config)).double()
+    if case.pointers:
+        model: Any = PointerModel(case.pointers, shape).double()
+    else:
+        model = (JointModel(case.joint, shape) if case.joint else make_model(shape, case.config)).double()
     set_dropout(model, False)
     encoder = encoder_of(model)
     loaded = {name: value for name, value in checkpoint.named_parameters() if name not in report["missing_keys"]}
@@ -207,11 +255,14 @@ def compute(case: Case, source: str | Path, scale: float, steps: int) -> dict[st
     parameters = trainable(model)
     names = stored_names(case, list(parameters))
 
-    if not case.joint:
+    if not (case.joint or case.pointers):
         tokens = parts[0].tokens
         tensors["hidden"] = encoder_of(model)(tokens.ids, tokens.real).last_hidden_state[tokens.real]
     output = output_of(model, parts[0])
-    tensors |= output.probabilities() if isinstance(output, Output) else {"probability": output.softmax(1)[:, 1]}
+    if case.pointers:
+        tensors |= pointer_outputs(model, parts[0])
+    else:
+        tensors |= output.probabilities() if isinstance(output, Output) else {"probability": output.softmax(1)[:, 1]}
     first_loss = part_loss(output, parts[0])
     gradients = torch.autograd.grad(first_loss, [parameters[name] for name in names])
     tensors |= {f"gradient.{name}": gradient for name, gradient in zip(names, gradients, strict=True)}
@@ -250,7 +301,7 @@ def save(case: Case, tensors: dict[str, Tensor], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, help="a folder (default: weights/transformer); with --checkpoint, a file")
+    parser.add_argument("--out", type=Path, help="a folder (default: weights); with --checkpoint, a file")
     parser.add_argument("--checkpoint", help="a Hugging Face name or a folder")
     parser.add_argument("--data", type=Path, help="with --checkpoint: the ECPE file to take clauses from")
     parser.add_argument("--task", choices=("conditional", "direction"), default="conditional", help="with --checkpoint")
@@ -258,9 +309,12 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     if not arguments.checkpoint:
-        folder = arguments.out or WEIGHTS / "transformer"
+        folder = arguments.out or WEIGHTS
+        for case in (case for case in pointer_cases() if case.name.startswith(arguments.only)):
+            tensors = compute(case, WEIGHTS / "checkpoints" / case.checkpoint, 1, STEPS)
+            save(case, tensors, folder / "pointer" / f"{case.name}.safetensors")
         for case in (case for case in tiny_cases() if case.name.startswith(arguments.only)):
-            save(case, compute_with_some_clipping(case), folder / f"{case.name}.safetensors")
+            save(case, compute_with_some_clipping(case), folder / "transformer" / f"{case.name}.safetensors")
     elif arguments.out and arguments.data:
         case = real_case(arguments.checkpoint, arguments.task, arguments.data)
         save(case, compute(case, arguments.checkpoint, 0.25, 0), arguments.out)

@@ -17,8 +17,9 @@ from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassificati
 from transformers.models.bert.modeling_bert import BertLayer
 
 from batching import make_head_batch
+from pointer import PointerHead, Pointing, pointing
 from reference import Output
-from schema import HeadConfig, Objective
+from schema import HeadConfig, Objective, PointerShape, Window
 from tasks import Clauses, Part, ProjectedHead, make_part
 
 TASK_LAYER_SETTINGS = (
@@ -54,6 +55,13 @@ def padded_part(
     tokens = pad([sequence for sample in samples for sequence in sample.sequences])
     head = make_head_batch(samples, config, dtype=dtype) if config else None
     return make_part(tokens, samples, whole, config, head, objective)
+
+
+def pointer_part(windows: list[Window], whole: list[Window], shape: PointerShape) -> Part[Padded]:
+    tokens = pad([window.ids for window in windows])
+    first_tokens = list(range(0, tokens.ids.numel(), tokens.ids.shape[1]))
+    labels = pointing(windows, shape, first_tokens, tokens.ids.numel())
+    return Part(tokens, labels, Objective(label_weight=len(windows) / len(whole)))
 
 
 def without_chinese_spaces(text: str) -> str:
@@ -101,11 +109,30 @@ def layer_settings(shape: Any) -> dict[str, Any]:
     return dict(zip(TASK_LAYER_SETTINGS, values, strict=True))
 
 
+def bare_encoder(shape: Any) -> Any:
+    no_pooler = {} if shape.model_type == "distilbert" else {"add_pooling_layer": False}
+    return AutoModel.from_config(shape, **no_pooler, dtype=torch.float32)
+
+
+class PointerModel(PointerHead):
+    def __init__(self, pointers: PointerShape, encoder: dict[str, Any]) -> None:
+        shape = AutoConfig.for_model(**encoder)
+        super().__init__(pointers, shape.hidden_size)
+        self.encoder, rate = bare_encoder(shape), getattr(shape, "classifier_dropout", None)
+        self.dropout = nn.Dropout(layer_settings(shape)["hidden_dropout_prob"] if rate is None else rate)
+
+    def states(self, tokens: Padded) -> Tensor:
+        hidden: Tensor = self.dropout(self.encoder(tokens.ids, attention_mask=tokens.real).last_hidden_state)
+        return hidden.flatten(0, 1)
+
+    def forward(self, tokens: Padded, labels: Pointing) -> Tensor:
+        return self.loss(self.states(tokens), labels)
+
+
 class ConditionalModel(ProjectedHead):
     def __init__(self, config: HeadConfig, shape: Any) -> None:
         super().__init__(config, shape.hidden_size)
-        no_pooler = {} if shape.model_type == "distilbert" else {"add_pooling_layer": False}
-        self.encoder = AutoModel.from_config(shape, **no_pooler, dtype=torch.float32)
+        self.encoder = bare_encoder(shape)
         settings = layer_settings(shape)
         self.task_layer = BertLayer(AutoConfig.for_model("bert", **settings, attn_implementation="sdpa"))
 
@@ -124,15 +151,15 @@ def make_model(encoder: dict[str, Any], config: HeadConfig | None) -> Any:
 
 
 def output_of(model: Any, part: Part[Padded]) -> Output | Tensor:
-    if isinstance(part.targets, Clauses):
-        output: Output = model(part.tokens, part.targets)
+    if isinstance(part.targets, Clauses | Pointing):
+        output: Output | Tensor = model(part.tokens, part.targets)
         return output
     logits: Tensor = model(input_ids=part.tokens.ids, attention_mask=part.tokens.real).logits
     return logits
 
 
 def encoder_of(model: Any) -> Any:
-    return model.encoder if isinstance(model, ConditionalModel) else model.base_model
+    return model.encoder if isinstance(model, ConditionalModel | PointerModel) else model.base_model
 
 
 def set_dropout(model: nn.Module, enabled: bool) -> None:

@@ -80,6 +80,33 @@ class Relation:
 
 
 @dataclass(frozen=True)
+class Window:
+    """A sample of the spans or the pairs task."""
+
+    ids: list[int]
+    units: list[list[int]]
+    """Each word's or clause's first token, and its number of tokens."""
+    labels: list[list[int]]
+    """For each unit, a bit for each tag that is true, and one for each that counts."""
+    anchors: list[Any]
+    """Each anchor's unit, with the head and the unit of each of its targets."""
+
+    @property
+    def sequences(self) -> list[list[int]]:
+        return [self.ids]
+
+
+@dataclass(frozen=True)
+class PointerShape:
+    tag_weights: list[float]
+    heads: int
+    slots: int
+    one_target: bool
+    key: int = 49
+    farthest: int = 7
+
+
+@dataclass(frozen=True)
 class Objective:
     label_weight: float = 0.1
     mask_weight: float = 10.0
@@ -131,11 +158,12 @@ class FineTuning:
     encoder: dict[str, Any]
     """The checkpoint's config.json."""
     config: HeadConfig | None
-    """None for the direction task."""
+    """Only the conditional task has one."""
     objective: Objective
     optimizer: Optimizer
     batches: list[list[Any]]
-    """Of `Sample`, or of `Relation` for the direction task."""
+    """Of `Sample`, `Relation` or `Window`."""
+    pointers: PointerShape | None = None
 
     @property
     def joint(self) -> HeadConfig | None:
@@ -143,6 +171,13 @@ class FineTuning:
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> Self:
+        if pointers := value["config"].get("pointers"):
+            windows = [
+                [Window(each["ids"], each["units"], each["labels"], each["anchors"]) for each in batch]
+                for batch in value["batches"]
+            ]
+            optimizer = Optimizer(**value["optimizer"])
+            return cls(value["encoder"], None, Objective(), optimizer, windows, PointerShape(**pointers))
         conditional = value["task"] == "conditional"
         kind = (WholeSample if value["config"]["context"] == "joint" else Sample) if conditional else Relation
         return cls(

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from batching import HeadBatch, table_rows
+from pointer import Pointing
 from reference import Head, Output, loss_of
 from schema import HeadConfig, Objective
 
@@ -27,7 +28,7 @@ class Part(Generic[Tokens]):
     """A batch, or the piece of one that fits in memory."""
 
     tokens: Tokens
-    targets: Clauses | Tensor
+    targets: Clauses | Pointing | Tensor
     """For the direction task, the labels."""
     objective: Objective
     """Weighted so that the losses of a batch's parts add up to the batch's."""
@@ -71,8 +72,10 @@ class ProjectedHead(Head):
 
 
 def part_loss(output: Output | Tensor, part: Part[Any]) -> Tensor:
-    """For the direction task, `output` is the logits."""
+    """For the direction task `output` is the logits, and for a pointer network its own loss."""
     if isinstance(output, Output) and isinstance(part.targets, Clauses):
         return loss_of(output, part.targets.head, part.objective)
-    assert isinstance(output, Tensor) and isinstance(part.targets, Tensor)
+    assert isinstance(output, Tensor) and not isinstance(part.targets, Clauses)
+    if isinstance(part.targets, Pointing):
+        return part.objective.label_weight * output
     return part.objective.label_weight * functional.cross_entropy(output, part.targets)

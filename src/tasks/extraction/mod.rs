@@ -6,6 +6,8 @@
 mod batch;
 mod model;
 mod pointer;
+#[cfg(test)]
+pub(super) mod pytorch_test;
 mod reader;
 mod settings;
 mod split;
@@ -20,5 +22,5 @@ pub use pointer::Shape;
 pub(super) use reader::{Reader, Spelling};
 pub use settings::Settings;
 pub use training::State;
-pub(super) use training::{Extraction, best_threshold, prepare, thresholds_of};
+pub(super) use training::{Extraction, best_threshold, keep_scorable, prepare, thresholds_of};
 pub(super) use windows::Unit;

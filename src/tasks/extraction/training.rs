@@ -10,15 +10,16 @@ use serde_json::json;
 use super::model::ENCODER;
 use super::split::split;
 use super::{Net, Reader, Settings, Windows};
-use crate::Result;
 use crate::engine::nn::{Tensor, Transformer};
 use crate::run::options::to_options;
 use crate::run::settings::Defaults;
 use crate::run::start::{Pretrained, account_for_seen, init_note};
 use crate::run::{
-    Digest, Fingerprint, Input, InputPaths, Outcome, Preparation, Prepared, Recipe, Schedule, Task, Trained,
+    Digest, Evaluator, Fingerprint, Input, InputPaths, Outcome, Predictor, Preparation, Prepared, Recipe, Schedule,
+    Seen, Task, Trained,
 };
 use crate::tasks::open_init;
+use crate::{Error, Result};
 
 /// The logit that a unit starts with of being an anchor. Few are, and the encoder should not be bent to say so.
 const ANCHOR_PRIOR: f32 = -3.0;
@@ -28,6 +29,8 @@ pub(crate) trait Extraction:
     Task<Settings = Settings, Module = Net, Data = Windows, State = State<Self>>
 {
     const DEFAULTS: Defaults;
+    /// So many epochs have training samples of their own, and later ones take them in turn.
+    const ROUNDS: usize = 1;
 
     /// Keeps the rows that can be trained or scored on, and gives notes on the others.
     fn keep_usable(rows: &mut Vec<Self::Input>) -> Result<Vec<String>>;
@@ -36,8 +39,8 @@ pub(crate) trait Extraction:
     /// The model that is to learn from these rows. It must have the shape of `init`, whose head it starts from.
     fn untrained(reader: Reader, train: &[Self::Input], init: Option<&Self>, notes: &mut Vec<String>) -> Result<Self>;
     fn reader(&self) -> &Reader;
-    /// The training rows as windows with their labels.
-    fn lessons(&self, train: &[Self::Input], seed: u64, notes: &mut Vec<String>) -> Result<Windows>;
+    /// The training rows as windows with their labels, one round after another.
+    fn lessons(&self, train: &[Self::Input], seed: u64, rounds: usize, notes: &mut Vec<String>) -> Result<Windows>;
 }
 
 /// What a spans or a pairs run keeps besides its token ids.
@@ -75,9 +78,10 @@ pub(crate) fn prepare<T: Extraction>(all: &[T::Input], settings: &Settings, how:
     reader.validate()?;
     reader.tokenizer.check_fit(&Vec::from_iter(train.iter().flat_map(Input::texts)))?;
     let task = T::untrained(reader, &train, same_task, &mut notes)?;
-    let lessons = task.lessons(&train, recipe.seed, &mut notes)?;
+    let rounds = T::ROUNDS.min(recipe.epochs);
+    let lessons = task.lessons(&train, recipe.seed, rounds, &mut notes)?;
     if lessons.samples.is_empty() {
-        return Err(crate::Error::Data("the training rows have no text that the tokenizer can read".into()));
+        return Err(Error::Data("the training rows have no text that the tokenizer can read".into()));
     }
     let mut held_out = |name: &str, rows: &[T::Input]| {
         let encoded = task.encode(rows)?;
@@ -90,7 +94,12 @@ pub(crate) fn prepare<T: Extraction>(all: &[T::Input], settings: &Settings, how:
     let fingerprint = Fingerprint::new(to_options(settings), all, tokens.each_ref().map(Vec::as_slice), false)?;
     let head = init.filter(|trained| trained.of::<T>().is_some());
     Ok(Prepared {
-        schedule: Schedule::new(lessons.samples.len(), recipe.batch_size, recipe.seed),
+        schedule: Schedule::of_runs(
+            std::iter::repeat_n(1, lessons.samples.len() / rounds),
+            rounds,
+            recipe.batch_size,
+            recipe.seed,
+        ),
         variant: format!("{}-{}", T::NAME, pretrained.config.family.name()).to_uppercase(),
         module: task.module()?,
         held_out: [development.len(), test.len()],
@@ -130,9 +139,24 @@ impl<T: Task> State<T> {
     }
 }
 
+/// Keeps the rows that `eval` scores. Gives how many the model has seen, and how many of those are left out.
+pub(crate) fn keep_scorable<T: Extraction>(
+    model: &Predictor<T>,
+    rows: &mut Vec<T::Input>,
+    evaluator: &mut Evaluator,
+) -> Result<(Option<usize>, usize)> {
+    evaluator.refuse_training_file(rows)?;
+    (evaluator.on_notes)(&T::keep_usable(rows).map_err(|error| Error::file(evaluator.file, error))?);
+    let find = |seen: &Seen, rows: &[T::Input]| rows.iter().map(|row| seen.has(Digest::of(row))).collect();
+    let counts = evaluator.leave_out_seen(rows, T::Input::PLURAL, find)?;
+    let texts = Vec::from_iter(rows.iter().flat_map(Input::texts));
+    model.on_threads(|task| task.reader().tokenizer.check_fit(&texts)).map(|()| counts)
+}
+
 /// The threshold with the highest merit. Of equals, that nearest to one half is taken.
 pub(crate) fn best_threshold(merit: impl Fn(f64) -> f64) -> f64 {
-    let tried = [0.2, 0.8, 0.3, 0.7, 0.4, 0.6, 0.5].map(|threshold| (merit(threshold), threshold));
+    let tried =
+        [0.95, 0.1, 0.9, 0.85, 0.2, 0.8, 0.3, 0.7, 0.4, 0.6, 0.5].map(|threshold| (merit(threshold), threshold));
     tried.into_iter().max_by(|one, other| one.0.total_cmp(&other.0)).map_or(0.5, |best| best.1)
 }
 

@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 
+use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
@@ -20,10 +21,9 @@ const CAUSE: usize = 1;
 pub(super) const FIRST_CATEGORY: usize = 2;
 pub(super) const MOST_CATEGORIES: usize = Shape::MOST - FIRST_CATEGORY;
 
-/// The share of the stories that also give a stretch without an emotion, since most real text has none.
-const EMOTION_FREE_SHARE: f64 = 0.5;
-/// The share that also give a short stretch around a pair, so that a text's length tells nothing.
-const SHORT_SHARE: f64 = 0.25;
+/// The shares of the stories that are trained on whole, and cut close around a pair. The others are cut anywhere outside one.
+const WHOLE_SHARE: f64 = 0.5;
+const CLOSE_SHARE: f64 = 0.15;
 
 pub(super) fn shape(categories: usize) -> Shape {
     Shape::new([vec![1.0, 0.5], vec![0.3; categories]].concat(), 1, Shape::MOST, false)
@@ -77,13 +77,27 @@ impl Pairs {
         Ok(encoded)
     }
 
-    pub(super) fn encode_labelled(&self, stories: &[Story], seed: u64, notes: &mut Vec<String>) -> Result<Windows> {
+    /// Each round has as many windows, and stretches of its own.
+    pub(super) fn encode_labelled(
+        &self,
+        stories: &[Story],
+        seed: u64,
+        rounds: usize,
+        notes: &mut Vec<String>,
+    ) -> Result<Windows> {
         let (mut data, mut random) = (Windows::default(), ChaCha8Rng::seed_from_u64(seed));
         // Splitting draws the first stream from the same seed.
         random.set_stream(1);
-        for (story, Clauses { units, .. }) in stories.iter().zip(self.all_clauses(stories, notes)?) {
-            let ranges = stretches(story, &mut random).into_iter();
-            let mut windows = Vec::from_iter(ranges.flat_map(|range| self.reader.windows(&units, range)));
+        let all = self.all_clauses(stories, notes)?;
+        for (story, Clauses { units, .. }) in (0..rounds).flat_map(|_| stories.iter().zip(&all)) {
+            let mut windows = self.reader.windows(units, 0..units.len());
+            if !story.labelled().is_empty() {
+                if windows.len() == 1 {
+                    windows = self.reader.windows(units, around_a_pair(story, &mut random));
+                }
+                let free = without_emotion(story, &mut random).map(|free| self.reader.windows(units, free));
+                windows.extend(free.into_iter().flatten().take(1));
+            }
             windows.iter_mut().for_each(|window| self.teach(window, story.labelled()));
             data.add(windows);
         }
@@ -109,23 +123,24 @@ impl Pairs {
     }
 }
 
-/// The runs of a story's clauses to train on: all of it, and perhaps one without an emotion and one around a pair.
-fn stretches(story: &Story, random: &mut ChaCha8Rng) -> Vec<Range<usize>> {
-    let (whole, pairs, mut free) = (0..story.clauses.len(), story.labelled(), story.emotion_free());
-    let mut stretches = vec![whole.clone()];
-    if pairs.is_empty() {
-        return stretches;
+/// A run of clauses that holds a pair. Its length varies, so that a text's length tells nothing.
+fn around_a_pair(story: &Story, random: &mut ChaCha8Rng) -> Range<usize> {
+    let (pairs, count, share) = (story.labelled(), story.clauses.len(), random.random::<f64>());
+    if share < WHOLE_SHARE {
+        return 0..count;
     }
-    if random.random_bool(EMOTION_FREE_SHARE) && !free.is_empty() {
-        if random.random() {
-            free.start = random.random_range(free.clone());
-            free.end = random.random_range(free.clone()) + 1;
-        }
-        stretches.push(free);
+    let Range { start, end } = pairs[random.random_range(0..pairs.len())].extent();
+    let most = if share < WHOLE_SHARE + CLOSE_SHARE { 2 } else { count };
+    start - random.random_range(0..=start.min(most))..end + random.random_range(0..=(count - end).min(most))
+}
+
+/// A run of clauses without an emotion, as most real text is: all that lie between two emotions, or some of them.
+fn without_emotion(story: &Story, random: &mut ChaCha8Rng) -> Option<Range<usize>> {
+    let runs = story.emotion_free_runs();
+    let mut free = runs.choose_weighted(random, Range::len).ok()?.clone();
+    if !random.random_bool(WHOLE_SHARE) {
+        let [one, other] = [(); 2].map(|()| random.random_range(free.clone()));
+        free = one.min(other)..one.max(other) + 1;
     }
-    if random.random_bool(SHORT_SHARE) {
-        let Range { start, end } = pairs[random.random_range(0..pairs.len())].extent();
-        stretches.push(start.saturating_sub(random.random_range(0..3))..whole.end.min(end + random.random_range(0..3)));
-    }
-    stretches
+    Some(free)
 }

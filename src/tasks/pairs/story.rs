@@ -104,10 +104,14 @@ impl Story {
 
     /// Its longest run of clauses without an emotion, which may be empty.
     pub(super) fn emotion_free(&self) -> Range<usize> {
+        self.emotion_free_runs().into_iter().max_by_key(Range::len).unwrap_or_default()
+    }
+
+    /// The runs of clauses before, between and after its emotions.
+    pub(super) fn emotion_free_runs(&self) -> Vec<Range<usize>> {
         let mut borders = Vec::from_iter(self.labelled().iter().map(|pair| pair.emotion).chain([self.clauses.len()]));
         borders.sort_unstable();
-        let runs = borders.into_iter().scan(0, |start, end| Some(std::mem::replace(start, end + 1).min(end)..end));
-        runs.max_by_key(Range::len).unwrap_or_default()
+        borders.into_iter().scan(0, |start, end| Some(std::mem::replace(start, end + 1).min(end)..end)).collect()
     }
 
     pub(super) fn check(&self) -> Result<(), String> {

@@ -20,15 +20,17 @@ use crate::run::options::to_options;
 use crate::run::settings::Defaults;
 use crate::run::start::SavedEncoder;
 use crate::run::{
-    Digest, Encoded, Evaluation, Evaluator, Explanation, Input, Options, Outcome, Predict, Predictor, Preparation,
-    Prepared, Recipe, Scores, Seen, Task, TrainingSettings,
+    Encoded, Evaluation, Evaluator, Explanation, Input, Options, Outcome, Predict, Predictor, Preparation, Prepared,
+    Recipe, Scores, Task, TrainingSettings,
 };
 use crate::tasks::extraction::{self, Extraction, Net, Output, Reader, Settings, State, Windows, best_threshold};
 use crate::text::{Encoding, Id, Origin, Part, Rows, Stored, input};
 use crate::{Error, Result};
 
 /// A threshold loses merit for giving a pair to more than this share of the stretches without an emotion.
-const BEARABLE_ALARMS: f64 = 0.07;
+const BEARABLE_ALARMS: f64 = 0.08;
+/// The F1 that is worth giving up for each such share.
+const ALARM_PRICE: f64 = 3.0;
 
 /// The pairs task. A value is a trained model without its weights.
 pub struct Pairs {
@@ -46,11 +48,13 @@ pub(super) struct Saved {
 
 impl Extraction for Pairs {
     const DEFAULTS: Defaults = Defaults {
-        epochs: 5,
+        epochs: 3,
         batch_size: 8,
         optimizer: OptimizerSettings { learning_rate: 3e-5, ..OptimizerSettings::default_for(OptimizerKind::Adamw) },
         is_pretrained: true,
     };
+
+    const ROUNDS: usize = 10;
 
     fn keep_usable(rows: &mut Vec<Story>) -> Result<Vec<String>> {
         let total = rows.len();
@@ -97,8 +101,8 @@ impl Extraction for Pairs {
         &self.reader
     }
 
-    fn lessons(&self, train: &[Story], seed: u64, notes: &mut Vec<String>) -> Result<Windows> {
-        self.encode_labelled(train, seed, notes)
+    fn lessons(&self, train: &[Story], seed: u64, rounds: usize, notes: &mut Vec<String>) -> Result<Windows> {
+        self.encode_labelled(train, seed, rounds, notes)
     }
 }
 
@@ -133,7 +137,7 @@ impl<'a> Trial<'a> {
     fn best_thresholds(&self) -> Thresholds {
         let merit = |emotion, cause| {
             let (scores, _) = self.score(Thresholds { emotion, cause });
-            scores.f1 - (scores.other[FALSE_ALARM_RATE].unwrap_or(0.0) - BEARABLE_ALARMS).max(0.0)
+            scores.f1 - ALARM_PRICE * (scores.other[FALSE_ALARM_RATE].unwrap_or(0.0) - BEARABLE_ALARMS).max(0.0)
         };
         let emotion = best_threshold(|emotion| merit(emotion, Thresholds::default().cause));
         Thresholds { emotion, cause: best_threshold(|cause| merit(emotion, cause)) }
@@ -182,12 +186,7 @@ impl Task for Pairs {
     }
 
     fn evaluate(model: &Predictor<Self>, mut rows: Vec<Story>, evaluator: &mut Evaluator) -> Result<Evaluation> {
-        evaluator.refuse_training_file(&rows)?;
-        (evaluator.on_notes)(&Self::keep_usable(&mut rows).map_err(|error| Error::file(evaluator.file, error))?);
-        let find = |seen: &Seen, rows: &[Story]| rows.iter().map(|row| seen.has(Digest::of(row))).collect();
-        let (seen, left_out) = evaluator.leave_out_seen(&mut rows, Story::PLURAL, find)?;
-        model
-            .on_threads(|task| task.reader.tokenizer.check_fit(&Vec::from_iter(rows.iter().flat_map(Input::texts))))?;
+        let (seen, left_out) = extraction::keep_scorable(model, &mut rows, evaluator)?;
         let run = |stories: &[Story]| {
             let data = model.encode(stories)?.data;
             model.outputs(&data).map(|outputs| (data, outputs))

@@ -96,9 +96,12 @@ fn labels_come_back_from_windows_that_overlap() {
     let found = model.decode(&stories, &data, outputs).remove(0).pairs.into_iter();
     assert_eq!(Vec::from_iter(found.map(|pair| Pair { probability: None, ..pair })), stories[0].labelled());
 
-    let lessons = model.encode_labelled(&vec![story(4, vec![pair(3, &[2], "joy")]); 100], 0, &mut Vec::new()).unwrap();
-    let emotion_free = lessons.samples.iter().filter(|window| !window.held.contains(&3)).count();
-    assert!((30..70).contains(&emotion_free), "{emotion_free}");
+    let stories = vec![story(6, vec![pair(3, &[2], "joy")]); 50];
+    let lessons = model.encode_labelled(&stories, 0, 2, &mut Vec::new()).unwrap();
+    let held = Vec::from_iter(lessons.samples.iter().map(|window| window.held.clone()));
+    assert_eq!(held.len(), 200);
+    assert!(held.chunks(2).all(|two| two[0].contains(&2) && two[0].contains(&3) && !two[1].contains(&3)));
+    assert!(held[..100] != held[100..] && held.contains(&(0..6)) && held.contains(&(2..4)) && held.contains(&(4..6)));
 }
 
 #[test]
@@ -114,4 +117,9 @@ fn pairs_emotions_causes_and_categories_are_scored_apart() {
     assert_eq!(metrics::false_alarm_rate(&answers), Some(2.0 / 3.0));
     assert_eq!(Vec::from_iter(metrics::emotion_free(&stories).iter().map(|it| it.clauses.len())), [2, 2, 2]);
     assert_eq!(metrics::baselines(&stories)["true_emotion_previous"].f1, 0.8);
+}
+
+#[test]
+fn the_network_matches_pytorch_in_outputs_gradients_and_ten_steps() {
+    crate::tasks::extraction::pytorch_test::assert_matches_pytorch("pairs-bert", super::encode::shape(2));
 }

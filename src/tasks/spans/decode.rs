@@ -123,12 +123,14 @@ fn read_window(window: &Window, output: &Output) -> (f32, Vec<Found>) {
 impl Thresholds {
     /// The answer for each text. One that is not called causal still has its likeliest relation, which scoring needs.
     pub fn decide(self, passages: &[Passage], data: &Windows, outputs: &[Output]) -> Vec<Prediction> {
-        let texts = passages.par_iter().zip(&data.texts).zip(&data.words);
-        texts
-            .map(|((passage, own), words)| {
-                self.answer(passage, words, &data.samples[own.clone()], &outputs[own.clone()])
-            })
-            .collect()
+        let answer = |(text, own): (usize, &Range<usize>)| {
+            self.answer(&passages[text], &data.words[text], &data.samples[own.clone()], &outputs[own.clone()])
+        };
+        // Outside a model's own threads, rayon would start its global ones.
+        match rayon::current_thread_index() {
+            Some(_) => data.texts.par_iter().enumerate().map(answer).collect(),
+            None => data.texts.iter().enumerate().map(answer).collect(),
+        }
     }
 
     fn answer(self, passage: &Passage, words: &[Range<usize>], windows: &[Window], outputs: &[Output]) -> Prediction {

@@ -50,7 +50,18 @@ pub(super) fn explain(prediction: &Prediction) -> Explanation {
     let mut page = Explanation::default();
     page.put(Heading, format_args!("{}: {}", prediction.id, CAUSAL[usize::from(prediction.causal)]));
     page.figures(prediction.probability.into(), "it states a cause", prediction.threshold);
-    page.line(Plain, format_args!("    {}", prediction.text));
+    let mut characters = Vec::from_iter(prediction.text.chars().map(|character| (Plain, character)));
+    for CausalRelation { cause, effect, signal, .. } in prediction.relations.iter().rev() {
+        for (emphasis, span) in [(Effect, Some(effect)), (Cause, Some(cause)), (Condition, signal.as_ref())] {
+            let own = span.and_then(|span| characters.get_mut(span.range())).unwrap_or_default();
+            own.iter_mut().for_each(|character| character.0 = emphasis);
+        }
+    }
+    page.put(Plain, "    ");
+    for run in characters.chunk_by(|one, other| one.0 == other.0) {
+        page.put(run[0].0, String::from_iter(run.iter().map(|character| character.1)));
+    }
+    page.line(Plain, "");
     for relation in &prediction.relations {
         page.put(Plain, format_args!("    {:.3}  ", relation.probability.unwrap_or(1.0)));
         page.put(Cause, format_args!("[cause: {}]", relation.cause.text));

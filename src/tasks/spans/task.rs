@@ -16,8 +16,8 @@ use crate::run::options::to_options;
 use crate::run::settings::Defaults;
 use crate::run::start::SavedEncoder;
 use crate::run::{
-    Digest, Encoded, Evaluation, Evaluator, Explanation, Input, Options, Outcome, Predict, Predictor, Preparation,
-    Prepared, Recipe, Scores, Seen, Task, TrainingSettings,
+    Encoded, Evaluation, Evaluator, Explanation, Input, Options, Outcome, Predict, Predictor, Preparation, Prepared,
+    Recipe, Scores, Task, TrainingSettings,
 };
 use crate::tasks::extraction::{self, Extraction, Net, Output, Reader, Settings, State, Windows};
 use crate::text::boundaries::sentences;
@@ -86,7 +86,7 @@ impl Extraction for Spans {
         &self.reader
     }
 
-    fn lessons(&self, train: &[Passage], _seed: u64, notes: &mut Vec<String>) -> Result<Windows> {
+    fn lessons(&self, train: &[Passage], _seed: u64, _rounds: usize, notes: &mut Vec<String>) -> Result<Windows> {
         self.encode_labelled(train, notes)
     }
 }
@@ -130,12 +130,7 @@ impl Task for Spans {
     }
 
     fn evaluate(model: &Predictor<Self>, mut rows: Vec<Passage>, evaluator: &mut Evaluator) -> Result<Evaluation> {
-        evaluator.refuse_training_file(&rows)?;
-        (evaluator.on_notes)(&Self::keep_usable(&mut rows).map_err(|error| Error::file(evaluator.file, error))?);
-        let find = |seen: &Seen, rows: &[Passage]| rows.iter().map(|row| seen.has(Digest::of(row))).collect();
-        let (seen, left_out) = evaluator.leave_out_seen(&mut rows, Passage::PLURAL, find)?;
-        model
-            .on_threads(|task| task.reader.tokenizer.check_fit(&Vec::from_iter(rows.iter().flat_map(Input::texts))))?;
+        let (seen, left_out) = extraction::keep_scorable(model, &mut rows, evaluator)?;
         let data = model.encode(&rows)?.data;
         let scores = metrics::score(&rows, &model.task.saved.thresholds.decide(&rows, &data, &model.outputs(&data)?));
         let comparisons = to_options(&json!({"baselines": metrics::baselines(&rows)}));

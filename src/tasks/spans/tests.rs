@@ -162,3 +162,8 @@ proptest! {
         prop_assert_eq!(total, best(&worth[..rows], &Vec::from_iter(0..columns)));
     }
 }
+
+#[test]
+fn the_network_matches_pytorch_in_outputs_gradients_and_ten_steps() {
+    crate::tasks::extraction::pytorch_test::assert_matches_pytorch("spans-roberta", super::encode::shape());
+}
