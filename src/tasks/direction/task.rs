@@ -115,6 +115,11 @@ impl Task for Direction {
         state.score(&probabilities)
     }
 
+    /// AUC levels off after one epoch, while the verdicts at the fixed threshold are still poor.
+    fn merit(scores: &Scores) -> Option<f64> {
+        scores.auc.map(|auc| auc + scores.macro_f1)
+    }
+
     fn test(prepared: &Prepared<Self>, predict: &mut Predict<Self>) -> Result<Outcome> {
         Ok(prepared.state.test(&predict(&prepared.test)?))
     }
