@@ -35,6 +35,13 @@
 
 #![warn(missing_docs)]
 
+// The commands name the library as any other program does.
+#[cfg(feature = "cli")]
+extern crate self as wherefore;
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 pub mod engine;
 mod error;
 pub mod files;
@@ -67,7 +74,7 @@ pub use tasks::direction::crest::{
 pub use tasks::extraction::Settings as ExtractionSettings;
 pub use tasks::pairs::{Pair, Prediction as StoryPrediction, Story};
 pub use tasks::spans::{CausalRelation, Passage, Prediction as PassagePrediction, TextSpan};
-pub use tasks::{Model, TaskKind as Task};
+pub use tasks::{Model, TaskKind as Task, export_encoder};
 pub use text::{Encoding, Id, Origin, Part};
 
 /// Has rustdoc compile the manual's examples.

@@ -7,13 +7,23 @@ use clap::Args;
 #[cfg(feature = "convert")]
 use clap::ValueEnum;
 use clap::builder::{PathBufValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
+use serde::Serialize;
 use wherefore::files::{is_same_file, write_fallibly};
 use wherefore::tasks::conditional::{VARIANTS, data};
 use wherefore::tasks::direction::crest;
 use wherefore::text::write_jsonl;
 use wherefore::{Document, Encoding, Error, Result};
 
-use super::{load, note, tell};
+use super::OnNotes;
+
+/// What a command wrote.
+#[derive(Serialize)]
+pub struct Written {
+    written: usize,
+    skipped: usize,
+    #[serde(skip)]
+    pub summary: String,
+}
 
 #[derive(Args)]
 pub struct Sample {
@@ -33,8 +43,9 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn run(self) -> Result<()> {
-        let (documents, mut notes) = (load(&self.data, self.encoding)?, Vec::new());
+    pub fn run(self, note: OnNotes) -> Result<Written> {
+        let data::Corpus { documents, mut notes, .. } = data::load(&self.data, self.encoding)?;
+        note(&notes);
         let (mut total, mut positive, mut located) = (0, 0, 0);
         // Each sample is written while its clauses are still in the cache.
         write(&self.data, &self.out, |file| {
@@ -48,8 +59,8 @@ impl Sample {
         })?;
         note(&notes);
         let out = self.out.display();
-        tell(format_args!("wrote {total} samples ({positive} positive, {located} with conditions) to {out}"));
-        Ok(())
+        let summary = format!("wrote {total} samples ({positive} positive, {located} with conditions) to {out}");
+        Ok(Written { written: total, skipped: 0, summary })
     }
 }
 
@@ -99,15 +110,15 @@ pub struct Convert {
 }
 
 impl Convert {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, note: OnNotes) -> Result<Written> {
         match self.format {
-            Format::Ecpe => self.documents(),
+            Format::Ecpe => self.documents(note),
             #[cfg(feature = "convert")]
-            Format::Relations(format) => self.relations(format),
+            Format::Relations(format) => self.relations(format, note),
         }
     }
 
-    fn documents(&self) -> Result<()> {
+    fn documents(&self, note: OnNotes) -> Result<Written> {
         if self.split.is_some() || self.to.is_some() {
             return Err(Error::Settings("`--split` and `--to` are for relations, not for `ecpe`".into()));
         }
@@ -116,12 +127,11 @@ impl Convert {
         note(&converted.explain_skipped());
         write(&self.path, &self.out, |file| write_jsonl(&converted.records, file).map_err(Error::io(&self.out)))?;
         let (total, skipped, out) = (converted.records.len(), converted.skipped.len(), self.out.display());
-        tell(format_args!("wrote {total} documents to {out}; skipped {skipped}"));
-        Ok(())
+        Ok(Written { written: total, skipped, summary: format!("wrote {total} documents to {out}; skipped {skipped}") })
     }
 
     #[cfg(feature = "convert")]
-    fn relations(&self, format: crest::Format) -> Result<()> {
+    fn relations(&self, format: crest::Format, note: OnNotes) -> Result<Written> {
         let output = self.to.map_or_else(|| crest::Output::for_path(&self.out), Ok)?;
         let converted = crest::convert(format, &self.path, self.encoding)?;
         note(&converted.notes);
@@ -132,6 +142,7 @@ impl Convert {
         let mut inputs: Vec<&Path> = origins.map(|origin| &*origin.path).collect();
         inputs.dedup();
         inputs.into_iter().chain([&*self.path]).try_for_each(|input| spare_input(input, &self.out))?;
+        let mut summary = String::new();
         if let Some(by) = self.split {
             if relations.iter().any(|row| row.split.is_some()) {
                 note(&["the input's own `split` is kept, and only the parts that it lacks are made".into()]);
@@ -140,13 +151,13 @@ impl Convert {
             let [train, development, test] =
                 [wherefore::Part::Train, wherefore::Part::Development, wherefore::Part::Test]
                     .map(|part| relations.iter().filter(|row| row.split == Some(part)).count());
-            tell(format_args!("split into {train} training, {development} development and {test} test rows"));
+            summary = format!("split into {train} training, {development} development and {test} test rows\n");
         }
         crest::save(&relations, &self.out, output)?;
         let causal = relations.iter().filter(|row| row.label == Some(true)).count();
         let (total, skipped, out) = (relations.len(), converted.skipped.len(), self.out.display());
-        tell(format_args!("wrote {total} relations ({causal} causal) to {out}; skipped {skipped}"));
-        Ok(())
+        summary += &format!("wrote {total} relations ({causal} causal) to {out}; skipped {skipped}");
+        Ok(Written { written: total, skipped, summary })
     }
 }
 

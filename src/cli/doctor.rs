@@ -1,9 +1,11 @@
 //! `wherefore doctor`.
 
+use std::path::PathBuf;
+
 use clap::Args;
-use serde_json::json;
+use serde_json::{Value, json};
 use wherefore::Result;
-use wherefore::engine::backend::cuda::{Absent, Probe};
+use wherefore::engine::backend::cuda::{Absent, Gpu, Probe};
 use wherefore::engine::backend::{Backend, Cpu, Cuda, Precision};
 use wherefore::engine::self_check;
 use wherefore::files::cache_folder;
@@ -23,8 +25,35 @@ pub struct Doctor {
     gpu: usize,
 }
 
+/// What the machine has.
+pub struct Findings {
+    gpu: Option<Gpu>,
+    /// NVRTC's version and path.
+    nvrtc: Option<(String, PathBuf)>,
+    cpu: String,
+    cache: Option<PathBuf>,
+    tuned: Option<usize>,
+    /// The device that `auto` takes, or why the GPU cannot be used.
+    verdict: Result<String>,
+}
+
+impl Findings {
+    pub fn to_json(&self) -> Value {
+        let Self { gpu, nvrtc, cpu, cache, tuned, verdict } = self;
+        json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "gpu": gpu,
+            "nvrtc": nvrtc.as_ref().map(|(version, path)| json!({"version": version, "path": path.to_string_lossy()})),
+            "cpu": cpu,
+            "cache": cache.as_ref().map(|cache| cache.to_string_lossy()),
+            "tuned_choices": tuned,
+            "problem": verdict.as_ref().err().map(ToString::to_string),
+        })
+    }
+}
+
 impl Doctor {
-    pub fn run(self) -> Result<()> {
+    pub fn examine(&self) -> Result<Findings> {
         let probe = Probe::of(self.gpu);
         let gpu = probe.gpu.clone().ok().and_then(Result::ok);
         let nvrtc = probe
@@ -44,16 +73,16 @@ impl Doctor {
             }
             Err(Absent(reason)) => Ok(format!("the CPU, since {reason}")),
         });
+        Ok(Findings { gpu, nvrtc, cpu, cache, tuned, verdict })
+    }
 
+    pub fn run(self) -> Result<()> {
+        let findings = self.examine()?;
         if self.json {
-            let nvrtc = nvrtc.map(|(version, path)| json!({"version": version, "path": path.to_string_lossy()}));
-            let (cache, problem) =
-                (cache.as_ref().map(|cache| cache.to_string_lossy()), verdict.as_ref().err().map(ToString::to_string));
-            print_json(
-                &json!({"version": env!("CARGO_PKG_VERSION"), "gpu": gpu, "nvrtc": nvrtc, "cpu": cpu, "cache": cache, "tuned_choices": tuned, "problem": problem}),
-            )?;
-            return verdict.map(drop);
+            print_json(&findings.to_json())?;
+            return findings.verdict.map(drop);
         }
+        let Findings { gpu, nvrtc, cpu, cache, tuned, verdict } = findings;
         let no_nvrtc = if gpu.is_some() { "none that can be used" } else { "not needed without a GPU" };
         let driver = gpu.as_ref().map(|gpu| format!("for CUDA {}.{}", gpu.driver / 1000, gpu.driver % 1000 / 10));
         let gpu = gpu.map(|gpu| {

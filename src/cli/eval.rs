@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use clap::Args;
 use wherefore::run::folder::open_device;
-use wherefore::run::{Evaluator, Predictor};
+use wherefore::run::{Evaluation, Evaluator, Predictor};
 use wherefore::tasks::TaskKind;
 use wherefore::tasks::conditional::VARIANTS;
-use wherefore::{DeviceOptions, Encoding, Result, with_task};
+use wherefore::{DeviceOptions, Encoding, Precision, Result, with_task};
 
-use super::{note, print_json, tell_device};
+use super::{OnNotes, note, print_json, tell_device};
 
 #[derive(Args)]
 pub struct Eval {
@@ -34,10 +34,14 @@ pub struct Eval {
 
 impl Eval {
     pub fn run(self) -> Result<()> {
+        print_json(&self.score(tell_device, &mut note)?)
+    }
+
+    pub fn score(self, on_device: fn(&str, Precision), on_notes: OnNotes) -> Result<Evaluation> {
         let Self { dir, file, include_seen, variants, seed, encoding, device } = self;
         let (task, device) = (TaskKind::of_model(&dir)?, open_device(&dir, device)?);
-        tell_device(&device.name(), device.precision());
-        let mut evaluator = Evaluator { folder: &dir, file: &file, include_seen, variants, seed, on_notes: &mut note };
-        print_json(&with_task!(task, T => evaluator.run(&Predictor::<T>::open(&(&dir).into(), device)?, encoding))?)
+        on_device(&device.name(), device.precision());
+        let mut evaluator = Evaluator { folder: &dir, file: &file, include_seen, variants, seed, on_notes };
+        with_task!(task, T => evaluator.run(&Predictor::<T>::open(&(&dir).into(), device)?, encoding))
     }
 }

@@ -35,6 +35,7 @@ const EXAMPLES: &[&str] = &[
     "sample documents.jsonl --out samples.jsonl -n 3",
     "convert eventstoryline EventStoryLine --out relations.jsonl",
     "convert crest relations.xlsx --out relations.csv",
+    "export bert-run --out encoder",
     "gradcheck",
     "gradcheck --only WE-SA --device cuda",
     "bench --data demo",

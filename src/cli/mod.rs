@@ -1,10 +1,11 @@
 //! The commands, which use only the library's public API. Results go to standard output; progress and notes to standard error.
 
-mod arrivals;
 mod bench;
+pub mod calls;
 mod convert;
 mod doctor;
 mod eval;
+mod export;
 mod gradcheck;
 mod help;
 mod page;
@@ -14,9 +15,9 @@ mod signals;
 mod study;
 mod train;
 
+use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
 use std::path::Path;
-use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use serde::Serialize;
@@ -26,7 +27,7 @@ use wherefore::{DeviceOptions, Document, Encoding, Error, Precision, Result};
 const STANDARD_OUTPUT: &str = "standard output";
 
 #[derive(Parser)]
-#[command(name = "wherefore", version, about)]
+#[command(name = "wherefore", bin_name = "wherefore", version, about)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -46,6 +47,8 @@ enum Command {
     Sample(convert::Sample),
     /// Convert a corpus to JSON lines, or relations to CSV, xlsx, brat or TACRED
     Convert(convert::Convert),
+    /// Write a trained model's encoder as a checkpoint, which transformers' AutoModel opens
+    Export(export::Export),
     /// Check the hand-written gradients against finite differences
     Gradcheck(gradcheck::Gradcheck),
     /// Time training steps, predictions or single kernels
@@ -65,16 +68,19 @@ fn command() -> clap::Command {
     help::with_examples(Arguments::command().mut_subcommand("train", train::with_tasks))
 }
 
-fn run() -> Result<()> {
-    let matches = command().get_matches();
+fn run(words: Vec<OsString>) -> Result<()> {
+    let matches = command().get_matches_from(words);
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.format(&mut command()).exit());
     match arguments.command {
         Command::Train => train::run(&matches),
         Command::Predict(command) => command.run(),
         Command::Eval(command) => command.run(),
         Command::Experiment(command) => command.run(),
-        Command::Sample(command) => command.run(),
-        Command::Convert(command) => command.run(),
+        Command::Sample(command) => command.run(&mut note).map(|written| tell(written.summary)),
+        Command::Convert(command) => command.run(&mut note).map(|written| tell(written.summary)),
+        Command::Export(command) => {
+            command.run().map(|out| tell(format_args!("wrote the encoder to {}", out.display())))
+        }
         Command::Gradcheck(command) => command.run(),
         Command::Bench(command) => command.run(),
         Command::Tune(command) => command.run(),
@@ -83,14 +89,15 @@ fn run() -> Result<()> {
     }
 }
 
-pub fn main() -> ExitCode {
-    match run() {
-        Ok(()) => ExitCode::SUCCESS,
+/// Runs a command line, whose first word is the program's name, and gives the exit status.
+pub fn main(words: Vec<OsString>) -> u8 {
+    match run(words).and_then(|()| std::io::stdout().flush().map_err(output_error)) {
+        Ok(()) => 0,
         // Whoever was reading, such as `head`, has all that they want.
-        Err(Error::Io { source, .. }) if source.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(Error::Io { source, .. }) if source.kind() == ErrorKind::BrokenPipe => 0,
         Err(error) => {
             tell(format_args!("error: {error}"));
-            error.code().into()
+            error.code()
         }
     }
 }
@@ -119,6 +126,9 @@ fn harmless(text: &str) -> String {
     }
     harmless
 }
+
+/// Is given what the user should know.
+type OnNotes<'a> = &'a mut dyn FnMut(&[String]);
 
 fn note(notes: &[String]) {
     notes.iter().for_each(|note| tell(format_args!("note: {note}")));

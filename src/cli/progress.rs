@@ -54,6 +54,7 @@ impl Progress {
                 let line = format!("epoch {number:>2}  loss {loss:.4}  development AUC {auc} F1 {f1:.3}{own}  {pace}");
                 self.bar.suspend(|| tell(line));
             }
+            #[allow(unreachable_patterns, reason = "only outside the library could there be others")]
             _ => {}
         }
     }

@@ -1,6 +1,8 @@
 //! `wherefore train`, with a subcommand for each task.
 
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, value_parser};
@@ -8,14 +10,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use wherefore::engine::backend::Device;
 use wherefore::run::options::{self, Merged};
-use wherefore::run::{Job, Options, Preparation, Task};
+use wherefore::run::{Event, Job, Options, Preparation, Sources, Task};
 use wherefore::tasks::TaskKind;
 use wherefore::{Error, Report, Result, with_task};
 
 use super::page::{self, SCORES, plain};
 use super::progress::{Progress, figure};
 use super::signals::{Signals, survive_file_size_limit};
-use super::{note, tell, tell_device};
+use super::{tell, tell_device};
 
 const SETTINGS: &str = "settings";
 
@@ -61,10 +63,40 @@ fn with_defaults(option: Arg, presets: &[(&str, Options)]) -> Arg {
     option.help(format!("{help} [default: {defaults}]"))
 }
 
+/// Who asks for a run.
+#[derive(Clone, Copy)]
+pub enum Caller<'a> {
+    /// The process ends with the run.
+    Shell,
+    /// A program, which has put any rows that it had in memory in files under this path.
+    Program { scratch: Option<&'a Path> },
+}
+
+pub type OnEvent<'a> = &'a mut (dyn FnMut(Event) -> ControlFlow<()> + Send);
+
 pub fn run(matches: &ArgMatches) -> Result<()> {
+    survive_file_size_limit();
+    let (mut progress, mut signals) = (Progress::new(), Signals::default());
+    let outcome = start(matches, Caller::Shell, &mut |event| {
+        progress.show(event);
+        signals.flow()
+    });
+    drop(progress);
+    if let Err(Error::Stopped { .. }) = outcome {
+        signals.obey();
+    }
+    let (report, folder) = outcome?;
+    summarise(&report);
+    tell(format_args!("saved epoch {} in {}", report.best_epoch, folder.display()));
+    signals.obey();
+    Ok(())
+}
+
+/// Gives the report, and the folder that it is saved in.
+pub fn start(matches: &ArgMatches, caller: Caller, on_event: OnEvent) -> Result<(Report, PathBuf)> {
     let task = |kind: &TaskKind| Some((*kind, matches.subcommand()?.1.subcommand_matches(kind.name())?));
     let (kind, matches) = TaskKind::ALL.iter().find_map(task).expect("clap requires a task");
-    with_task!(kind, T => train::<T>(matches))
+    with_task!(kind, T => train::<T>(matches, caller, on_event))
 }
 
 /// The settings of `file`, or else the defaults, with whatever the command line spells out in their place.
@@ -86,41 +118,44 @@ where
     Ok((pages, job, settings))
 }
 
-fn train<T: Task<Settings: Args>>(matches: &ArgMatches) -> Result<()> {
+fn train<T: Task<Settings: Args>>(
+    matches: &ArgMatches,
+    caller: Caller,
+    on_event: OnEvent,
+) -> Result<(Report, PathBuf)> {
     let file = matches.get_one::<PathBuf>(SETTINGS).map(PathBuf::as_path);
     let (Pages { quote }, job, settings) = settings::<T::Settings>(file, matches)?;
-    let mut run = job.run(&settings)?;
+    let mut recorded = job.clone();
+    if let Caller::Program { scratch: Some(scratch) } = caller {
+        let Sources { data, dev, test, .. } = &mut recorded.sources;
+        [data, dev, test].into_iter().for_each(|path| drop(path.take_if(|path| path.starts_with(scratch))));
+    }
+    let mut run = recorded.run(&settings)?;
     run.write_pages = Some(page::write_run);
-    survive_file_size_limit();
     let prepare = |device: &Device, how: &mut Preparation| {
-        tell_device(&device.name(), device.precision());
+        let is_shell = matches!(caller, Caller::Shell);
+        if is_shell {
+            tell_device(&device.name(), device.precision());
+        }
         let given = matches.ids().filter(|id| matches.value_source(id.as_str()) == Some(ValueSource::CommandLine));
         how.given = given.map(|id| id.as_str().replace('_', "-")).collect();
         let mut prepared = job.sources.prepare::<T>(&settings, how)?;
         prepared.inputs.add("SETTINGS", file);
         quote.iter().try_for_each(|page| prepared.inputs.check_quotes(page, &run.folder))?;
-        // The process ends with the run, and freeing a large corpus piece by piece takes a tenth of the time to prepare it.
-        Ok(&*Box::leak(Box::new(prepared)))
+        let prepared = Rc::new(prepared);
+        // Freeing a large corpus piece by piece takes a tenth of the time to prepare it.
+        std::mem::forget(is_shell.then(|| prepared.clone()));
+        Ok(prepared)
     };
-    let (mut progress, mut signals) = (Progress::new(), Signals::default());
-    let outcome = run.train_with::<T, _>(prepare, |event| {
-        progress.show(event);
-        signals.flow()
-    });
-    drop(progress);
-    if let Err(Error::Stopped { .. }) = outcome {
-        signals.obey();
-    }
-    let report = outcome?;
+    let report = run.train_with::<T, _>(prepare, &mut *on_event)?;
     match quote {
-        Some(_) if report.options.is_empty() => note(&["nothing was trained, so no samples are quoted".into()]),
+        Some(_) if report.options.is_empty() => {
+            let _ = on_event(Event::Note("nothing was trained, so no samples are quoted".into()));
+        }
         Some(page) => page::write_quotes(&page, &report)?,
         None => {}
     }
-    summarise(&report);
-    tell(format_args!("saved epoch {} in {}", report.best_epoch, run.folder.display()));
-    signals.obey();
-    Ok(())
+    Ok((report, run.folder))
 }
 
 fn summarise(report: &Report) {

@@ -1,5 +1,6 @@
 //! Trains, saves and opens the model of any [`Task`]: the loop, checkpoints, resuming, settings and the model's folder.
 
+mod arrivals;
 mod checkpoint;
 mod display;
 mod evaluation;
@@ -24,6 +25,7 @@ mod task;
 mod trained;
 mod training;
 
+pub(crate) use arrivals::Arrivals;
 pub use display::{Emphasis, Example, Examples, Explanation, Piece, Text};
 pub use evaluation::{Evaluation, Evaluator};
 pub(crate) use fingerprint::Fingerprint;

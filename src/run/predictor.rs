@@ -112,7 +112,11 @@ impl<I: Input<Task = T>, T: Task<Input = I>> Predictor<T> {
         let Some(Encoded { data, notes, .. }) = encoded else {
             return Ok(Answers { predictions: Vec::new(), notes: Vec::new() });
         };
-        Ok(Answers { predictions: self.task.decode(inputs, &data, self.outputs(&data)?), notes })
+        let outputs = self.outputs(&data)?;
+        let decode = |task: &T| task.decode(inputs, &data, outputs);
+        // One input is decoded sooner than a thread is woken.
+        let predictions = if inputs.len() == 1 { decode(&self.task) } else { self.on_threads(decode) };
+        Ok(Answers { predictions, notes })
     }
 
     /// Checks every input. Good ones are encoded only once, unless there is a bad one among them.

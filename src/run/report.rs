@@ -7,7 +7,8 @@ use super::{Examples, Options, Scores};
 use crate::engine::backend::Precision;
 
 /// What a run tells its caller as it goes. Steps and epochs count from 1.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Event {
     /// Something that the user should know.

@@ -53,7 +53,7 @@ impl Trained {
         }
     }
 
-    fn tensors(&self) -> Result<SafeTensors<'_>> {
+    pub fn tensors(&self) -> Result<SafeTensors<'_>> {
         parse_weights(&self.folder.join(WEIGHTS), &self.weights)
     }
 }

@@ -4,10 +4,12 @@
 
 pub mod conditional;
 pub mod direction;
+mod export;
 pub mod extraction;
 mod model;
 pub mod pairs;
 pub mod spans;
+mod stream;
 
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -15,7 +17,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::export::export_encoder;
 pub use self::model::Model;
+pub use self::stream::{AnsweredLines, Source, Streaming};
 use crate::run::folder::{CONFIG, read_task};
 use crate::run::options::{Merged, from_options};
 use crate::run::{Event, Job, Options, Report, Task, Trained};
@@ -90,7 +94,9 @@ impl TaskKind {
 
 /// Opens the model that `--init` names, whatever its task is.
 fn open_init(folder: Option<&Path>) -> Result<Option<Arc<Trained>>> {
-    folder
-        .map(|folder| with_task!(TaskKind::of_model(folder)?, T => Trained::open::<T>(folder).map(Arc::new)))
-        .transpose()
+    folder.map(|folder| open_trained(folder).map(Arc::new)).transpose()
+}
+
+fn open_trained(folder: &Path) -> Result<Trained> {
+    with_task!(TaskKind::of_model(folder)?, T => Trained::open::<T>(folder))
 }

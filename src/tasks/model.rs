@@ -4,7 +4,7 @@ use std::any::Any;
 use std::path::Path;
 
 use super::TaskKind;
-use crate::engine::backend::{DeviceOptions, Precision};
+use crate::engine::backend::{Device, DeviceOptions, Precision};
 use crate::run::folder::open_device;
 use crate::run::{Answers, Input, LineError, Predictor, Task};
 use crate::text::Stored;
@@ -20,6 +20,7 @@ pub struct Model {
     predictor: Box<dyn Any + Send + Sync>,
     device: String,
     precision: Precision,
+    is_on_gpu: bool,
 }
 
 impl Model {
@@ -38,10 +39,10 @@ impl Model {
 
     fn load(folder: Stored, options: DeviceOptions) -> Result<Self> {
         let (task, device) = (TaskKind::of_model(&folder)?, open_device(&folder, options)?);
-        let (name, precision) = (device.name(), device.precision());
+        let (name, precision, is_on_gpu) = (device.name(), device.precision(), matches!(device, Device::Cuda(_)));
         let predictor =
             with_task!(task, T => Box::new(Predictor::<T>::open(&folder, device)?) as Box<dyn Any + Send + Sync>);
-        Ok(Self { task, predictor, device: name, precision })
+        Ok(Self { task, predictor, device: name, precision, is_on_gpu })
     }
 
     /// Its task, which decides the inputs that it takes.
@@ -52,6 +53,11 @@ impl Model {
     /// The name of the GPU or the CPU that it runs on.
     pub fn device(&self) -> &str {
         &self.device
+    }
+
+    /// Whether that is a GPU.
+    pub fn is_on_gpu(&self) -> bool {
+        self.is_on_gpu
     }
 
     /// The precision that it computes in.

@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use rayon::prelude::*;
+use wherefore::tasks::{AnsweredLines, Source, Streaming};
 use wherefore::{Document, Error, Event, Input, Mode, Model, Task};
 
 use crate::{assert_fails, conditional_model, cpu, direction_model, documents, new_run, relations, small};
@@ -95,4 +96,30 @@ fn a_table_of_options_trains_what_the_typed_settings_do() {
     assert_eq!(train("max-steps", 4.into()).unwrap().steps, 4);
     let weights = |folder: &Path| std::fs::read(folder.join("model.safetensors")).unwrap();
     assert!(weights(&out) == weights(typed.path()));
+}
+
+#[test]
+fn a_stream_gives_the_same_lines_in_batches_of_any_size_and_stops_when_told() {
+    let model = Model::open(conditional_model(), cpu(2)).unwrap();
+    let mut lines = Vec::from_iter(documents().iter().map(|document| serde_json::to_string(document).unwrap()));
+    lines[41] = "{}".into();
+    let (text, mut how) = (lines.join("\n"), Streaming::default());
+    let json = |line: Result<String, _>| line.unwrap_or_else(|bad| serde_json::to_string(&bad).unwrap());
+    let expected = Vec::from_iter(model.predict_lines(&text).unwrap().predictions.into_iter().map(json));
+    for (bytes, batches) in [(1, 60..=60), (2000, 4..=20), (1 << 20, 1..=1)] {
+        let (mut found, mut count) = (Vec::new(), 0);
+        how.batch_bytes = bytes;
+        let mut take = |batch: AnsweredLines| {
+            count += 1;
+            found.extend(
+                (0..batch.len()).map(|at| String::from_utf8_lossy(batch.json(at, &mut Vec::new())).into_owned()),
+            );
+            Ok(())
+        };
+        model.predict_stream(Source::Bytes(text.as_bytes()), how, &mut take).unwrap();
+        assert!(found == expected && batches.contains(&count), "{count} batches of {bytes} bytes");
+    }
+    how.batch_bytes = 1;
+    let stopped = model.predict_stream(Source::Bytes(text.as_bytes()), how, &mut |_| Err(Error::Data("enough".into())));
+    assert_fails(stopped, "enough");
 }

@@ -1,5 +1,6 @@
 //! The joint model, from the tiny checkpoints.
 
+use safetensors::SafeTensors;
 use serde_json::{Value, json};
 
 use crate::{Desk, number};
@@ -88,8 +89,56 @@ fn settings_for_another_model_are_refused() {
         ("--encoder bert --max-length 65", "from 16 to 64"),
         ("--encoder bert --context concat --max-length 32", "is for `--context joint`"),
         ("--encoder bert --share-clauses", "`--share-clauses` is for"),
+        ("--balanced-samples", "is for `--context joint`"),
         ("--protocol paper --fresh-samples", "drawn from the test documents"),
     ] {
         desk.refuses(&format!("{TRAIN} --data small.jsonl --out run {settings}"), &[phrase]);
     }
+}
+
+#[test]
+fn any_number_of_causes_is_answered_and_each_counts() {
+    let desk = desk();
+    desk.run(&format!("{TRAIN} --data small.jsonl --encoder bert --max-steps 1 --out run --precision f32"));
+    let line = |first: &str, causes: &[usize]| {
+        let clauses = [first, "quiz", "boat", "dog", "picnic", "sad", "dinner", "rain"];
+        format!("{}\n", json!({"clauses": clauses, "emotion": 5, "causes": causes}))
+    };
+    let all = [0, 1, 2, 3, 4, 5, 7];
+    desk.write("many.jsonl", [line("rain", &all), line("dog", &all), line("rain", &all[1..])].concat());
+    let answers = desk.run("predict run many.jsonl --device cpu").lines();
+    let context = |answer: &Value| Vec::from_iter((0..8).filter(|&at| answer["clause_probabilities"][at].is_number()));
+    assert_eq!([context(&answers[0]), context(&answers[2])], [vec![6], vec![0, 6]]);
+    assert_ne!(answers[0]["probability"], answers[1]["probability"], "the farthest cause is read");
+}
+
+#[test]
+fn twins_are_trained_on_by_default_and_the_test_samples_stay_the_papers() {
+    let desk = desk();
+    let run = |out: &str, options: &str| {
+        desk.run(&format!("{TRAIN} --data small.jsonl --encoder bert --epochs 1 --out {out} {options}"));
+        let ids = desk.read_lines(&format!("{out}/test_predictions.jsonl")).into_iter().map(|line| line["id"].clone());
+        (desk.read_json(&format!("{out}/metrics.json")), Vec::from_iter(ids))
+    };
+    let ((twins, tested), (papers, expected)) = (run("twins", ""), run("papers", "--balanced-samples false"));
+    assert_eq!(tested, expected);
+    assert_ne!(twins["samples"]["train"], papers["samples"]["train"]);
+    let by_kind = [twins, papers].map(|metrics| metrics["epochs"][0]["development"]["kind_accuracy"].is_number());
+    assert_eq!(by_kind, [true, false]);
+}
+
+#[test]
+fn an_exported_encoder_has_the_trained_tensors_and_opens_as_a_checkpoint() {
+    let desk = desk();
+    desk.run(&format!("{TRAIN} --data small.jsonl --encoder albert --max-steps 2 --out run"));
+    desk.run("export run --out encoder");
+    let [trained, exported] = ["run", "encoder"].map(|folder| desk.read(&format!("{folder}/model.safetensors")));
+    let [trained, exported] = [&trained, &exported].map(|bytes| SafeTensors::deserialize(bytes).unwrap());
+    assert_eq!(exported.len(), trained.names().iter().filter(|name| name.starts_with("encoder.")).count());
+    assert!(exported.iter().all(|(name, tensor)| trained.tensor(&format!("encoder.{name}")).unwrap() == tensor));
+    desk.run(&format!("{TRAIN} --data small.jsonl --encoder encoder --max-steps 1 --out again"));
+
+    desk.refuses("export run --out run", &["has files in it already"]);
+    desk.run(&format!("{TRAIN} --data small.jsonl --max-steps 1 --out bilstm"));
+    desk.refuses("export bilstm --out none", &["has a BiLSTM"]);
 }

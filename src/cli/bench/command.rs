@@ -15,7 +15,7 @@ use wherefore::tasks::conditional::{VARIANTS, data};
 use wherefore::tasks::pairs::Pairs;
 use wherefore::tasks::spans::Spans;
 use wherefore::text::write_jsonl;
-use wherefore::{Context, DeviceOptions, Document, Error, Model, Result};
+use wherefore::{Context, DeviceOptions, Document, Encoding, Error, Model, Result};
 
 use super::options::{Options, Workload};
 use super::workloads::Benchmarked;
@@ -28,6 +28,9 @@ pub struct Command {
     /// For w4, predict the samples of only the first N documents
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     documents: Option<usize>,
+    /// For w4, call `Model::predict` for each sample, with all of them in memory
+    #[arg(long, conflicts_with = "operations")]
+    singly: bool,
     /// Time each operation of a step, against its bytes, its arithmetic and the device's measured roofline
     #[arg(long)]
     operations: bool,
@@ -53,8 +56,8 @@ impl Command {
         self.options.model.context.get_or_insert(Context::Attention);
         self.options.complete()?;
         let predicting = self.options.workload == Some(Workload::W4);
-        if self.documents.is_some() && !predicting {
-            return Err(Error::Settings("`--documents` is for w4".into()));
+        if (self.documents.is_some() || self.singly) && !predicting {
+            return Err(Error::Settings("`--documents` and `--singly` are for w4".into()));
         }
         let device = open_device(self.device)?;
         let (options, plan) = (&self.options, self.plan);
@@ -95,13 +98,17 @@ impl Command {
         report["samples"] = samples.len().into();
         report["clauses"] = clauses().count().into();
         report["distinct_clauses"] = clauses().collect::<HashSet<_>>().len().into();
+        let in_memory = self.singly.then(|| wherefore::read_documents(&source, Encoding::UTF_8)).transpose()?;
         drop((samples, documents));
 
         let predict = Predict::file(folder, source, self.device);
         let mut run = || {
             // Opened afresh, so that it remembers no clause from the run before.
             let (model, began) = (Model::open(folder, self.device)?, Instant::now());
-            predict.write(&model, File::create(&out).map_err(|source| Error::Io { path: out.clone(), source })?)?;
+            match &in_memory {
+                Some(corpus) => corpus.documents.chunks(1).try_for_each(|one| model.predict(one).map(drop)),
+                None => predict.write(&model, File::create(&out).map_err(Error::io(&out))?),
+            }?;
             Ok(began.elapsed().as_secs_f64() * 1e3)
         };
         report["step_ms"] = json!(Spread::of_runs(self.plan.repeats, &mut run)?);

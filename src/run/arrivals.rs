@@ -3,10 +3,7 @@
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
-use wherefore::{Error, Result};
-
-/// A batch is full at this many bytes of text. One is read while another is answered.
-const BYTES_PER_BATCH: usize = 1 << 21;
+use crate::{Error, Result};
 
 /// The batches, and then the error that ended the inputs, if one did.
 pub struct Arrivals<T> {
@@ -20,6 +17,8 @@ struct Queue<T> {
     changed: Condvar,
     /// A batch is handed over once it has this many bytes.
     enough: usize,
+    /// The reader waits once it has this many.
+    full: usize,
 }
 
 struct Waiting<T> {
@@ -35,7 +34,7 @@ impl<T> Queue<T> {
     }
 
     fn push(&self, bytes: usize, input: T) {
-        let mut waiting = self.once(|waiting| waiting.bytes < BYTES_PER_BATCH);
+        let mut waiting = self.once(|waiting| waiting.bytes < self.full);
         // Waking is a system call, so it is done once for each batch.
         let completes = waiting.bytes < self.enough && waiting.bytes + bytes >= self.enough;
         waiting.inputs.push(input);
@@ -58,20 +57,27 @@ impl<T> Drop for Writer<T> {
 }
 
 impl<T: Send + 'static> Arrivals<T> {
-    /// If the inputs are `live`, a batch is whatever has arrived. Otherwise each is full, and so the same on every run.
+    /// If the inputs are `live`, a batch is whatever has arrived. Otherwise each is `full`, and so the same on every run.
     pub fn of(
         mut inputs: impl Iterator<Item = Result<T>> + Send + 'static,
         size: impl Fn(&T) -> usize + Send + 'static,
+        full: usize,
         live: bool,
     ) -> Result<Self> {
         let queue = Arc::new(Queue {
             waiting: Mutex::new(Waiting { inputs: Vec::new(), bytes: 0, ended: false }),
             changed: Condvar::new(),
-            enough: if live { 1 } else { BYTES_PER_BATCH },
+            enough: if live { 1 } else { full },
+            full,
         });
         let writer = Writer(queue.clone());
         let read = move || inputs.try_for_each(|input| input.map(|input| writer.0.push(size(&input), input)));
         Ok(Self { queue, reader: Some(std::thread::Builder::new().spawn(read).map_err(Error::thread)?) })
+    }
+
+    /// Whether asking for the next batch would not wait for the inputs' writer.
+    pub fn is_ready(&self) -> bool {
+        self.queue.enough > 1 || !self.queue.once(|_| true).inputs.is_empty()
     }
 }
 
@@ -80,6 +86,14 @@ impl<T> Iterator for Arrivals<T> {
 
     fn next(&mut self) -> Option<Self::Item> {
         let mut waiting = self.queue.once(|waiting| waiting.bytes >= self.queue.enough || waiting.ended);
+        // The first of many inputs wakes this thread, often on the reader's core. Giving way lets the others join it.
+        let mut before = 0;
+        while waiting.bytes > before && waiting.bytes < self.queue.full {
+            before = waiting.bytes;
+            drop(waiting);
+            std::thread::yield_now();
+            waiting = self.queue.once(|_| true);
+        }
         if waiting.inputs.is_empty() {
             let outcome = self.reader.take()?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             return outcome.err().map(Err);
