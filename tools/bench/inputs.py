@@ -144,6 +144,15 @@ class Inputs:
         return self.encoder("w3")
 
     @cached_property
+    def chinese_bert(self) -> Path:
+        """W3's shape with W2's tokenizer, which is bert-base-chinese's shape."""
+        size = json.loads((self.albert / "config.json").read_text())["vocab_size"]
+        folder = reshaped(self.bert, self.scratch / "chinese-bert", {"vocab_size": size})
+        for name in ("tokenizer.json", "tokenizer_config.json"):
+            shutil.copyfile(self.albert / name, folder / name)
+        return folder
+
+    @cached_property
     def pretrained(self) -> Path:
         folder = CHECKPOINTS / "albert" if self.rehearse else self.sources.encoders / "albert"
         if not folder.is_dir():

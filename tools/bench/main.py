@@ -22,7 +22,7 @@ from bench.process import UnfinishedError, run, stop_all
 from bench.workloads import COMPARED
 
 VERDICT = ["kernels", "probes", "w1", "w2", "w3"]
-PAGE_ROWS = ["headline", "bf16", "peers", "untuned", "untuned-bf16", "waits", "epoch"]
+PAGE_ROWS = ["headline", "bf16", "peers", "untuned", "untuned-bf16", "waits", "interfaces", "epoch"]
 SECONDS = 470
 SOURCES = ("corpus", "relations", "encoders")
 RUST_TESTS = ("kernels", "probes", "sanitizer")

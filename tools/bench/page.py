@@ -8,6 +8,7 @@ from string import Template
 from bench import REPOSITORY, Result
 from bench.chart import chart
 from bench.figures import contestants, duration, memory, size_of, table, with_spread
+from bench.interfaces import INTERFACES
 from bench.operations import label, speedups
 from bench.peers import tables
 from bench.peers.rows import PEER_ROWS
@@ -83,6 +84,20 @@ def waits(rows: Rows) -> str:
         if (found := rows.get(name))
     ]
     return table(["Wait", "Time", "Runs", "Peak MB", ""], lines) if lines else ""
+
+
+def interfaces(rows: Rows) -> str:
+    def finding(result: Result) -> str:
+        if "outside_share" in result:
+            return f"{result['outside_share']:.1%} is outside the encoder's layers"
+        rust = f"{result['samples']:,} samples; Rust takes {with_spread(result['rust_ms'])}"
+        if "extra_share" in result:
+            return f"{rust}, so {result['extra_share']:+.1%}"
+        return f"{rust}, so {result['extra_microseconds']:+.0f} µs for each"
+
+    found = [(name, title) for name, (title, _) in INTERFACES.items() if name in rows]
+    lines = [[f"{title} (`{name}`)", with_spread(rows[name]["ms"]), finding(rows[name])] for name, title in found]
+    return table(["Row", "Time", ""], lines) if lines else ""
 
 
 def epochs(rows: Rows) -> str:
@@ -165,6 +180,7 @@ SECTIONS: dict[str, tuple[Callable[[Rows], str], list[str]]] = {
     "kernels": (kernels, list(BESIDE_CUBLAS)),
     "untuned": (partial(comparisons, UNTUNED), list(UNTUNED)),
     "waits": (waits, list(WAITS)),
+    "interfaces": (interfaces, list(INTERFACES)),
     "epoch": (epochs, []),
 }
 
@@ -174,7 +190,7 @@ def section(name: str, devices: list[Rows]) -> str:
     paragraphs = []
     for rows in filter(write, devices):
         paragraphs += [f"On {about(rows, 'device')}:", write(rows)]
-        elsewhere = CPU_WAITS if about(rows, "kind") == "cuda" else {}
+        elsewhere = CPU_WAITS | INTERFACES if about(rows, "kind") == "cuda" else {}
         if lacking := [f"`{row}`" for row in expected if row not in rows and row not in elsewhere]:
             paragraphs.append(f"Not measured: {', '.join(lacking)}.")
     return "\n\n".join(paragraphs) or "Not measured."

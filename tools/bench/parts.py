@@ -18,6 +18,7 @@ from bench.contestants import Server
 from bench.correctness import Check
 from bench.epoch import epoch
 from bench.inputs import Inputs
+from bench.interfaces import INTERFACES
 from bench.operations import operations
 from bench.peers.race import race
 from bench.peers.rows import PEER_ROWS
@@ -25,7 +26,7 @@ from bench.process import UnfinishedError, run
 from bench.provision import peer_packages
 from bench.schedule import CONTEXT_GIGABYTES, Job, Room, Stage
 from bench.waits import CPU_WAITS, WAITS
-from bench.workloads import COMPARED, HEADLINE, HEADLINE_BF16, TRAINING, UNTUNED, UNTUNED_BF16, W1, W3, W4, headline
+from bench.workloads import COMPARED, HEADLINE, HEADLINE_BF16, TRAINING, UNTUNED, UNTUNED_BF16, W1, W3, W4, W5, headline
 
 CHECKS: dict[str, Callable[[Programs, Inputs], Check]] = {
     "kernels": correctness.kernels,
@@ -38,9 +39,9 @@ CHECKS: dict[str, Callable[[Programs, Inputs], Check]] = {
 OPERATIONS = {f"operations-{row}": row for row in reversed(TRAINING)}
 # The parts that are timed alone, with about the seconds that each takes on a GPU.
 ALONE = {**dict.fromkeys(OPERATIONS, 15), "table4": 90, "epoch": 20, **dict.fromkeys(WAITS, 15)}
-ALONE |= dict.fromkeys(PEER_ROWS, 60)
+ALONE |= dict.fromkeys(PEER_ROWS, 60) | dict.fromkeys(INTERFACES, 30)
 PARTS = [*CHECKS, "tune", *COMPARED, *ALONE]
-ONLY_ON_THE_CPU = [*HEADLINE_BF16, *UNTUNED_BF16, *PEER_ROWS, *CPU_WAITS]
+ONLY_ON_THE_CPU = [*HEADLINE_BF16, *UNTUNED_BF16, *PEER_ROWS, *CPU_WAITS, *INTERFACES]
 GROUPS = {
     "w1": headline(W1),
     "w4": headline(W4),
@@ -51,6 +52,7 @@ GROUPS = {
     "operations": list(OPERATIONS),
     "waits": list(WAITS),
     "peers": list(PEER_ROWS),
+    "interfaces": list(INTERFACES),
 }
 TUNE_SECONDS = 20
 # Beyond its limit, for opening the model and for the candidate that is under way.
@@ -92,7 +94,7 @@ class Runner:
         row = COMPARED.get(OPERATIONS.get(name, name))
         stand_ins = dict(self.inputs.sources.stand_ins)
         if row:
-            stand_ins.pop("corpus" if row.workload is W3 else "relations", None)
+            stand_ins.pop("corpus" if row.workload in (W3, W5) else "relations", None)
             if row.is_bilstm:
                 stand_ins.pop("encoders", None)
         if name in COMPARED and self.changes:
@@ -196,6 +198,8 @@ class Runner:
         if name in PEER_ROWS:
             with closing(Server(self.python, "cpu", False, peer_packages(self.python))) as server:
                 return race(name, self.inputs, server, deadline)
+        if name in INTERFACES:
+            return INTERFACES[name][1](self.inputs, self.python, deadline)
         if name == "table4":
             return studies.table4(self.inputs, deadline)
         if self.inputs.rehearse:

@@ -10,7 +10,7 @@ from bench import Result
 from bench.operations import speedups
 from bench.peers.rows import PEER_ROWS, PRECISIONS, precision_of
 from bench.results import Rows
-from bench.workloads import HEADLINE_BF16, UNTUNED, UNTUNED_BF16, W1, W2, W3, W4, headline
+from bench.workloads import HEADLINE_BF16, UNTUNED, UNTUNED_BF16, W1, W2, W3, W4, W5, W6, headline
 
 RELATIONS = {"at most": operator.le, "under": operator.lt, "at least": operator.ge, "over": operator.gt}
 # Over the best and over plain PyTorch, each on the CPU and on a GPU.
@@ -125,6 +125,17 @@ def bf16_targets() -> Iterator[Target]:
         if workload is not W1:
             measure = partial(over_own_f32, workload.name)
             yield Target(f"{title} against our f32", [f"{workload.name}-bf16"], measure, "at least", RATIO, 1.8, None)
+    rows = [name for name, row in UNTUNED_BF16.items() if row.workload in (W5, W6)]
+    yield Target("W5 and W6 in bf16 against best in either precision", rows, OVER_BEST, "at least", RATIO, 1.3, None)
+
+
+def interface_targets() -> Iterator[Target]:
+    rows, share = ["python-dicts", "python-file", "python-albert"], value_of("extra_share")
+    yield Target("Python's extra time for a large batch", rows, share, "at most", "{:.1%}", 0.05, None)
+    name, extra = "Python's extra time for one BiLSTM prediction", value_of("extra_microseconds")
+    yield Target(name, ["python-singly"], extra, "under", "{:.0f} µs", 50, None)
+    rows, share = ["outside-spans", "outside-pairs"], value_of("outside_share")
+    yield Target("Raw text: a prediction's share outside the encoder", rows, share, "under", "{:.1%}", 0.05, None)
 
 
 def peer_targets() -> Iterator[Target]:
@@ -180,7 +191,14 @@ def command_targets() -> Iterator[Target]:
         yield Target(f"The joint model's `{score}`, {data}", ["joint"], measure, "at least", "{:.3g}", None, bound)
 
 
-TARGETS = [*step_targets(), *bf16_targets(), *peer_targets(), *kernel_targets(), *command_targets()]
+TARGETS = [
+    *step_targets(),
+    *bf16_targets(),
+    *peer_targets(),
+    *kernel_targets(),
+    *command_targets(),
+    *interface_targets(),
+]
 
 
 def verdict(target: Target, bound: float, rows: Rows) -> tuple[str, str]:

@@ -23,6 +23,8 @@ W1 = Workload("w1", "--data {corpus}", "--hidden 8 --embedding-size 8 --batch-si
 W2 = Workload("w2", "--data {corpus} --encoder {albert} --seeded", "--hidden 8 --batch-size 2", 16, 3, 22, 8)
 W3 = Workload("w3", "--data {relations} --encoder {bert} --seeded", "--batch-size 4", 64, 5, 5, 4)
 W4 = Workload("w4", "--data {corpus}", "--hidden 8 --documents 2", 1, 3, 6, 15)
+W5 = Workload("w5", "--data {relations} --encoder {bert} --seeded", "--batch-size 2", 64, 5, 5, 4)
+W6 = Workload("w6", "--data {corpus} --encoder {chinese_bert} --seeded", "--batch-size 2", 64, 5, 6, 4)
 LONG = "--data {long_relations} --max-length 512"
 SLOW = "--steps 1 --repeats 3"
 
@@ -78,6 +80,8 @@ UNTUNED = {
     "w2-concat": Row("W2, concatenation", W2, "--context concat", f"--batch-size 3 {SLOW}", 1),
     "w2-joint": Row("W2, joint model", W2, "--context joint", f"--batch-size 3 {SLOW}", 1),
     "w3-batch-1": Row("W3, batch 1", W3, "--batch-size 1", "--steps 2 --repeats 3", 1),
+    "w5": Row("W5, `spans`", W5, "", SLOW, 1),
+    "w6": Row("W6, `pairs`", W6, "", SLOW, 1),
     "w3-512": Row("W3, 512 tokens", W3, LONG, f"--batch-size 1 {SLOW}", 1),
 }
 
@@ -100,5 +104,6 @@ TRAINING = headline(W1, W2, W3)
 HEADLINE_BF16 = in_bf16(HEADLINE, *TRAINING)
 UNTUNED_BF16 = in_bf16(UNTUNED, "batch-16", "hidden-256", cpu_arrangements=4)
 UNTUNED_BF16 |= in_bf16(UNTUNED, "w2-joint", "w3-batch-1", "w3-512", cpu_arrangements=2)
+UNTUNED_BF16 |= in_bf16(UNTUNED, "w5", "w6", cpu_arrangements=3)
 TUNED = HEADLINE | HEADLINE_BF16
 COMPARED = TUNED | UNTUNED | UNTUNED_BF16

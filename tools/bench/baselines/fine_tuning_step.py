@@ -15,7 +15,8 @@ from bench.baselines.training_step import Trainer, head_batches
 from bench.baselines.tuned_optimizer import TunedOptimizer
 from bench.baselines.unpadded import Names, UnpaddedModel, pool_clauses
 from optimizers import PlainOptimizer
-from schema import FineTuning
+from pointer import pointing
+from schema import FineTuning, Objective
 from tasks import Part, make_part, part_loss
 
 # Of the free memory, what saved activations may take. The rest is for gradients, temporaries and fragmentation.
@@ -133,16 +134,19 @@ class PlainFineTuner(FineTuner):
         self.library = pretrained
         self.make_part: Any = joint.whole_part if workload.joint else pretrained.padded_part
         with self.device:
-            self.model: Any = (
-                joint.JointModel(workload.joint, workload.encoder)
-                if workload.joint
-                else pretrained.make_model(workload.encoder, workload.config)
-            )
+            if workload.pointers:
+                self.model: Any = pretrained.PointerModel(workload.pointers, workload.encoder)
+            elif workload.joint:
+                self.model = joint.JointModel(workload.joint, workload.encoder)
+            else:
+                self.model = pretrained.make_model(workload.encoder, workload.config)
         self.parameters = {(name,): tensor for name, tensor in self.model.named_parameters()}
         self.optimizer = PlainOptimizer(self.parameters.values(), workload.optimizer)
         self.lay_out_batches()
 
     def parts(self, pieces: list[Piece]) -> list[Part[Any]]:
+        if pointers := self.workload.pointers:
+            return [self.library.pointer_part(*piece, pointers) for piece in pieces]
         return [self.make_part(*piece, self.workload.config, self.workload.objective) for piece in pieces]
 
     def loss(self, part: Part[Any]) -> Tensor:
@@ -162,7 +166,9 @@ class TunedFineTuner(FineTuner):
 
     def __init__(self, arrangement: Arrangement, workload: FineTuning, weights: dict[str, Tensor], device: str) -> None:
         super().__init__(arrangement, workload, weights, device)
-        self.model = UnpaddedModel(arrangement, workload.encoder, workload.config, weights, self.device)
+        self.model = UnpaddedModel(
+            arrangement, workload.encoder, workload.config, weights, self.device, pointers=workload.pointers
+        )
         self.parameters = self.model.parameters
         self.optimizer = TunedOptimizer(self.parameters, workload.optimizer, arrangement.compiled)
         self.lay_out_batches()
@@ -173,6 +179,13 @@ class TunedFineTuner(FineTuner):
         if self.workload.joint:
             sequences = [[sample.whole for sample in samples] for samples in batches]
         layouts = lay_out(self.arrangement, sequences, self.on_gpu)
+        if pointers := self.workload.pointers:
+            parts = list[Part[Any]]()
+            for tokens, (windows, whole) in zip(layouts, pieces, strict=True):
+                labels = pointing(windows, pointers, tokens.first.tolist(), len(tokens.ids))
+                tokens.pooled_row = labels.token_rows
+                parts.append(Part(tokens, labels, Objective(label_weight=len(windows) / len(whole))))
+            return parts
         # The head's one BiLSTM, if it has one, is small beside the encoder: a single padded bucket serves.
         for_head = Arrangement("f32", 1, graph=self.arrangement.graph)
         heads = head_batches(for_head, batches, config) if config else [None for _ in pieces]

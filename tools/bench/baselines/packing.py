@@ -41,7 +41,7 @@ class Unpadded:
     """Each one's rows and width, and whether it needs a mask."""
     segments: Tensor | None = None
     pooled_row: Tensor | None = None
-    """For the joint model, the row that each token is summed into."""
+    """For the joint model and the pointer network, the row that each token is summed into."""
 
 
 def pack(lengths: list[int], width: int) -> list[list[int]]:

@@ -1,4 +1,4 @@
-"""Converts a direction model for each peer, with that peer's own tools."""
+"""Converts a direction model, or a bare encoder, for each peer, with that peer's own tools."""
 
 from pathlib import Path
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers import AttentionInterface, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AttentionInterface, AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
 from bench import Result
 from bench.baselines.peer_runtimes import CLASSIFIER_FILE, ONNX_FILE, OPENVINO_FILE, import_quietly
@@ -29,18 +29,25 @@ def fusable_attention(_module: Any, query: Tensor, key: Tensor, value: Tensor, m
 AttentionInterface.register("fusable", fusable_attention)
 
 
+def load(folder: str, **options: str) -> Any:
+    has_head = AutoConfig.from_pretrained(folder).architectures
+    return (AutoModelForSequenceClassification if has_head else AutoModel).from_pretrained(folder, **options)
+
+
 class Traceable(nn.Module):
     """transformers' modules, with the mask made in the way that ONNX Runtime's attention fusion looks for."""
 
     def __init__(self, folder: str, attention: str) -> None:
         super().__init__()
-        self.model = AutoModelForSequenceClassification.from_pretrained(folder, attn_implementation=attention)
+        self.model = load(folder, attn_implementation=attention)
         self.eval()
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         base = self.model.base_model
         added = (1.0 - mask.unsqueeze(1).unsqueeze(2).float()) * -10000.0
-        hidden = base.encoder(base.embeddings(input_ids=ids, token_type_ids=torch.zeros_like(ids)), added)[0]
+        hidden: Tensor = base.encoder(base.embeddings(input_ids=ids, token_type_ids=torch.zeros_like(ids)), added)[0]
+        if base is self.model:
+            return hidden
         pooled = base.pooler(hidden[:, 0]).tanh() if isinstance(base.pooler, nn.Linear) else base.pooler(hidden)
         logits: Tensor = self.model.classifier(pooled)
         return logits
@@ -104,6 +111,6 @@ def quantize_onnxruntime(_channel: Channel, out: str, source: str, **_: str) -> 
 def to_ctranslate2(_channel: Channel, model: str, out: str) -> Result:
     """Its encoder ends at the pooler, so the classifier is kept beside it."""
     import_quietly("ctranslate2.converters").TransformersConverter(model).convert(out)
-    classifier = AutoModelForSequenceClassification.from_pretrained(model).classifier
-    np.savez(Path(out) / CLASSIFIER_FILE, **{name: each.numpy() for name, each in classifier.state_dict().items()})
+    if classifier := getattr(load(model), "classifier", None):
+        np.savez(Path(out) / CLASSIFIER_FILE, **{name: each.numpy() for name, each in classifier.state_dict().items()})
     return DONE

@@ -1,4 +1,7 @@
-"""Opens a converted model in each peer, as a function from a batch of token ids to its logits."""
+"""Opens a converted model in each peer, as a function from a batch of token ids to each text's output.
+
+That is its logits or, from a bare encoder, its tokens' states.
+"""
 
 import importlib
 import json
@@ -18,6 +21,7 @@ from torch.nn import functional
 from bench.arrangements import EXACT, Arrangement
 from bench.baselines.measure import set_up
 from bench.baselines.packing import unpadded_blocks
+from bench.baselines.peer_answers import pointer_shape
 from bench.baselines.unpadded import UnpaddedModel
 
 OPENVINO_FILE = "model.xml"
@@ -78,6 +82,8 @@ def open_ctranslate2(model: Path, precision: str, threads: int, streams: int) ->
     settings = {"intra_threads": threads // streams, "inter_threads": streams}
     compute_type = {"f32": "float32", "int8": "int8"}[precision]
     encoder = import_quietly("ctranslate2").Encoder(str(model), compute_type=compute_type, **settings)
+    if not (model / CLASSIFIER_FILE).exists():
+        return lambda batch: np.array(encoder.forward_batch(batch).last_hidden_state)
     classifier = dict(np.load(model / CLASSIFIER_FILE))
 
     def logits(batch: Batch) -> Any:
@@ -89,11 +95,13 @@ def open_ctranslate2(model: Path, precision: str, threads: int, streams: int) ->
 
 
 def open_pytorch(model: Path, precision: str, threads: int, streams: int) -> Logits:
-    """The tuned transformer of W4: no padding, prepacked weights, and the last layer for first tokens only."""
+    """The tuned transformer of W4: no padding, prepacked weights, and no work on outputs that nobody reads."""
     arrangement = Arrangement(precision, EXACT, onednn=True)
     set_up(arrangement, "cpu", threads // streams)
     config, weights = json.loads((model / "config.json").read_text()), load_file(model / "model.safetensors")
-    tuned = UnpaddedModel(arrangement, config, None, weights, torch.device("cpu"), frozen=True)
+    pointers = None if config["task"] == "direction" else pointer_shape(model)
+    encoder = config["encoder"] if pointers else config
+    tuned = UnpaddedModel(arrangement, encoder, None, weights, torch.device("cpu"), frozen=True, pointers=pointers)
 
     def logits(batch: Batch) -> Any:
         # Opening it again for other streams changes the number.
@@ -101,7 +109,11 @@ def open_pytorch(model: Path, precision: str, threads: int, streams: int) -> Log
             torch.set_num_threads(threads // streams)
         with torch.inference_mode():
             blocks = [torch.tensor(list(alike)) for _, alike in groupby(batch, len)]
-            pooled = functional.linear(tuned.encode(unpadded_blocks(blocks)), *tuned.pooler).tanh()
+            tokens = unpadded_blocks(blocks)
+            if pointers:
+                tokens.pooled_row = tokens.owner
+                return tuned.encode(tokens).split(list(map(len, batch)))
+            pooled = functional.linear(tuned.encode(tokens), *tuned.pooler).tanh()
             return functional.linear(pooled.float(), *tuned.classifier).numpy()
 
     return logits

@@ -1,4 +1,4 @@
-"""Writes a row's texts twice: as relations for wherefore, and as token ids for its peers."""
+"""Writes a row's texts twice: as lines for wherefore, and as token ids for its peers."""
 
 import json
 import random
@@ -46,19 +46,38 @@ def made_relations(tokenizer: Any, rows: list[Line], lengths: list[int]) -> Iter
             yield {"span1": chosen[:1], "span2": chosen[-1:], "signal": [], "context": context, "idx": idx}
 
 
-def write(_channel: Channel, model: str, out: str, relations: str, count: int, lengths: list[int] | None) -> Result:
+def raw_texts(tokenizer: Any, rows: list[Line], lengths: list[int], task: str) -> Iterator[tuple[Line, Line]]:
+    """Different stretches of the corpus's words, with their tokens and units. Each is one sentence and one window."""
+    words = [word for context in dict.fromkeys(row["context"] for row in rows) for word in context.split()]
+    generator, remaining = random.Random(0), (word for word in words if word.isascii() and word.isalpha())
+    while True:
+        ids, units, texts = [tokenizer.cls_token_id], [[0, 1]], list[str]()
+        length = generator.randint(*lengths)
+        while len(ids) < length - 1:
+            texts.append(" ".join(islice(remaining, 1 if task == "spans" else generator.randint(4, 12))))
+            own = tokenizer(texts[-1], add_special_tokens=False)["input_ids"]
+            own += [tokenizer.sep_token_id] * (task == "pairs")
+            units.append([len(ids), len(own)])
+            ids += own
+        line = {"text": (" " if task == "spans" else ", ").join(texts)}
+        yield line, {"ids": ids + [tokenizer.sep_token_id] * (task == "spans"), "units": units}
+
+
+def marked(tokenizer: Any, row: Line) -> tuple[Line, Line]:
+    """`class` is the one whose probability wherefore gives."""
+    is_forward = read_span(row["idx"], "span1") < read_span(row["idx"], "span2")
+    return row, {"ids": marked_ids(tokenizer, row), "class": int(is_forward)}
+
+
+def write(_: Channel, model: str, out: str, relations: str, count: int, lengths: list[int] | None, task: str) -> Result:
     tokenizer, rows = AutoTokenizer.from_pretrained(model), list(read_lines(Path(relations)))
-    made = made_relations(tokenizer, rows, lengths) if lengths else real_relations(tokenizer, rows, count)
-    chosen = list(islice(made, count))
-    # `class` is the one whose probability wherefore gives.
-    tokens = [
-        {
-            "ids": marked_ids(tokenizer, row),
-            "class": int(read_span(row["idx"], "span1") < read_span(row["idx"], "span2")),
-        }
-        for row in chosen
-    ]
+    if lengths and task != "direction":
+        made = raw_texts(tokenizer, rows, lengths, task)
+    else:
+        chosen = made_relations(tokenizer, rows, lengths) if lengths else real_relations(tokenizer, rows, count)
+        made = (marked(tokenizer, row) for row in chosen)
+    lines, tokens = zip(*islice(made, count), strict=True)
     Path(out).mkdir()
-    (Path(out) / "relations.jsonl").write_text("".join(json.dumps(row) + "\n" for row in chosen))
+    (Path(out) / "texts.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
     (Path(out) / "tokens.json").write_text(json.dumps(tokens))
     return {"status": "passed"}

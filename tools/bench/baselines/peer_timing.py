@@ -6,12 +6,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bench import Result
+from bench.baselines.peer_answers import open_answers
 from bench.baselines.peer_runtimes import OPENERS, Batch, Logits
 from bench.baselines.server import Channel
 
@@ -78,7 +78,7 @@ class Opened:
         return best
 
 
-def predict(channel: Channel, peer: str, model: str, texts: str, threads: int, one_at_a_time: bool) -> Result:
+def predict(channel: Channel, peer: str, model: str, run: str, texts: str, threads: int, one_at_a_time: bool) -> Result:
     runtime, _, precision = peer.partition("-")
     tokens = json.loads((Path(texts) / "tokens.json").read_text())
     order = sorted(range(len(tokens)), key=lambda number: len(tokens[number]["ids"]))
@@ -92,10 +92,9 @@ def predict(channel: Channel, peer: str, model: str, texts: str, threads: int, o
     estimate, size, opened = min(map(tried, choices), key=lambda trial: trial[0])
     settings = {"batch_tokens": size, "streams": opened.streams, "estimate_ms": estimate}
     channel.send({"status": "passed", "version": version("torch" if runtime == "pytorch" else runtime)} | settings)
-    batches = batched(ids, size)
+    batches, answer = batched(ids, size), open_answers(Path(run))
     while channel.receive():
         milliseconds, logits = opened.run(batches)
-        exponentials = np.exp(np.concatenate(logits).astype(np.float64))[np.argsort(order)]
-        shares = exponentials / exponentials.sum(1, keepdims=True)
-        channel.send([milliseconds, [float(row[text["class"]]) for row, text in zip(shares, tokens, strict=True)]])
+        outputs = dict(zip(order, chain.from_iterable(logits), strict=True))
+        channel.send([milliseconds, [answer(text, outputs[number]) for number, text in enumerate(tokens)]])
     return {"status": "passed"}

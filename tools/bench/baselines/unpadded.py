@@ -19,7 +19,8 @@ from bench.arrangements import Arrangement
 from bench.baselines.layouts import fast_dropout
 from bench.baselines.packing import Unpadded, attention
 from bench.baselines.products import onednn_linear, prepacked, product
-from schema import HeadConfig, WholeSample
+from pointer import PointerHead, Pointing
+from schema import HeadConfig, PointerShape, WholeSample
 from tasks import Clauses, Part, ProjectedHead, part_loss
 
 Affine = tuple[Tensor, Tensor]
@@ -114,14 +115,15 @@ class UnpaddedModel:
         weights: dict[str, Tensor],
         device: torch.device,
         frozen: bool = False,
+        pointers: PointerShape | None = None,
     ) -> None:
-        """Without `config`, the task is direction. A `frozen` model only predicts."""
+        """Without `config` or `pointers`, the task is direction. A `frozen` model only predicts."""
         self.encoder, self.cudnn, self.onednn = encoder, arrangement.cudnn, arrangement.onednn
         self.dtype = torch.bfloat16 if arrangement.precision == "bf16" else torch.float32
         self.parameters: dict[Names, nn.Parameter] = {}
         self.dropout = not frozen
         family = self.encoder["model_type"]
-        base = "encoder" if config else family
+        base = "encoder" if config or pointers else family
 
         def take(*names: str, dtype: torch.dtype = self.dtype) -> Tensor:
             if names not in self.parameters:
@@ -152,6 +154,9 @@ class UnpaddedModel:
                 self.layers.append(layer("task_layer", "bert"))
             self.head = ProjectedHead(config, self.encoder["hidden_size"]).to(device)
             self.parameters |= {(name,): tensor for name, tensor in self.head.named_parameters()}
+        elif pointers:
+            self.pointers = PointerHead(pointers, self.encoder["hidden_size"]).to(device)
+            self.parameters |= {(name,): tensor for name, tensor in self.pointers.named_parameters()}
         else:
             pooler = "bert.pooler.dense" if family == "bert" else "albert.pooler"
             self.pooler = take(f"{pooler}.weight"), take(f"{pooler}.bias")
@@ -173,7 +178,7 @@ class UnpaddedModel:
         return Options(self.encoder.get("layer_norm_eps", 1e-12), gelu, rate, rate * (family == "bert"), self.onednn)
 
     def encode(self, tokens: Unpadded) -> Tensor:
-        """Each sequence's first token, or for the joint model every token."""
+        """Each sequence's first token, or every token if they are to be pooled."""
         attend = attention(tokens, self.encoder["num_attention_heads"], self.dtype, self.cudnn)
         rate = self.rate("attention_probs_dropout_prob")
         words, positions, kinds = self.tables
@@ -204,6 +209,8 @@ class UnpaddedModel:
                 encoded = sums / counts.clamp_min(1).unsqueeze(1)
             return part_loss(self.head.judge(encoded, part.targets), part)
         rate = self.rate("classifier_dropout", "classifier_dropout_prob", "hidden_dropout_prob")
+        if isinstance(part.targets, Pointing):
+            return part_loss(self.pointers.loss(fast_dropout(encoded, rate), part.targets), part)
         pooled = functional.dropout(functional.linear(encoded, *self.pooler).tanh(), rate)
         return part_loss(functional.linear(pooled.float(), *self.classifier), part)
 

@@ -7,10 +7,16 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
+from bench import Result
 from bench.process import Command, UnfinishedError, ended, peak_bytes, scratch_text, started, text_of
 
 # The most that Linux gives any user, so that a row's texts arrive together, as a file's do.
 PIPE_BYTES = 2**20
+
+
+def probability(answer: Result) -> float:
+    """A story's is that of its likeliest pair."""
+    return float(max((each["probability"] for each in answer.get("pairs", [answer])), default=0))
 
 
 class Predicting:
@@ -47,7 +53,7 @@ class Predicting:
                 self.send(line)
             answers.append(self.receive())
         milliseconds = (time.perf_counter() - began) * 1000
-        return milliseconds, [json.loads(answer)["probability"] for answer in answers]
+        return milliseconds, [probability(json.loads(answer)) for answer in answers]
 
     def peak_bytes(self) -> int | None:
         return peak_bytes(self.process.pid)

@@ -17,13 +17,15 @@ from bench.inputs import Inputs
 from bench.peers import scores
 from bench.peers.ours import Predicting
 from bench.peers.rows import ENCODERS, PEER_ROWS, PRECISIONS, PeerRow, precision_of
-from bench.process import UnfinishedError, run
+from bench.process import Command, UnfinishedError, run
 from bench.provision import digest, kept
 from bench.ratios import spread
 from bench.results import has_bf16
 
 # Enough to move the probabilities away from a half, where every error would look small.
 TRAINING = "--max-steps 20 --batch-size 8 --learning-rate 0.00005 --max-length 512 --no-test --precision f32"
+# The encoder stays as it was published, so that both tasks of raw text share each peer's conversion of it.
+HEAD_TRAINING = "--data demo --freeze 12 --max-steps 20 --learning-rate 0.001 --no-test --precision f32"
 TRAINING_RELATIONS = 160
 # A peer's idle threads spin for longer than PyTorch's.
 SETTLING_SECONDS = 0.05
@@ -74,11 +76,18 @@ class Race:
         self.threads = 1 if row.one_thread else inputs.threads
         inputs.require_relations()
         relations = str(inputs.relations)
-        self.store = f"peers/{row.encoder}-{digest(TRAINING, Path(relations).read_bytes())}"
-        self.model = kept(f"{self.store}/model", self.train)
-        write = partial(self.make, "peer_texts.write", relations=relations, count=row.texts, lengths=row.lengths)
-        self.texts = kept(f"{self.store}/texts-{digest(row.texts, row.lengths)}", write)
-        self.lines = (self.texts / "relations.jsonl").read_bytes().splitlines(keepends=True)
+        if row.task == "direction":
+            self.store = f"peers/{row.encoder}-{digest(TRAINING, Path(relations).read_bytes())}"
+            self.model = self.convertible = kept(f"{self.store}/model", self.train)
+        else:
+            self.store = f"peers/{row.encoder}-{digest(HEAD_TRAINING, Path(relations).read_bytes())}"
+            self.model = kept(f"{self.store}/{row.task}", self.train_head)
+            export: Command = [inputs.binary, "export", self.model, "--out"]
+            self.convertible = kept(f"{self.store}/encoder", lambda out: run([*export, out]).output())
+        sizes = {"count": row.texts, "lengths": row.lengths, "task": row.task}
+        write = partial(self.make, "peer_texts.write", relations=relations, **sizes)
+        self.texts = kept(f"{self.store}/texts-{digest(sizes)}", write)
+        self.lines = (self.texts / "texts.jsonl").read_bytes().splitlines(keepends=True)
         self.processes: dict[str, Predicting] = {}
 
     def train(self, out: Path) -> None:
@@ -86,8 +95,16 @@ class Race:
         command = self.inputs.command(f"train direction --encoder {ENCODERS[self.row.encoder]} {TRAINING}")
         run([*command, "--data", data, "--out", out], self.deadline).output()
 
+    def train_head(self, out: Path) -> None:
+        command = self.inputs.command(f"train {self.row.task} --encoder {ENCODERS[self.row.encoder]} {HEAD_TRAINING}")
+        run([*command, "--out", out], self.deadline).output()
+        # So that every text has a pair whose probability can be compared.
+        config = json.loads((out / "config.json").read_text())
+        config["thresholds"] |= {"emotion": 0} if self.row.task == "pairs" else {}
+        (out / "config.json").write_text(json.dumps(config))
+
     def make(self, function: str, out: Path, /, **arguments: object) -> None:
-        arguments |= {"model": str(self.model), "out": str(out)}
+        arguments |= {"model": str(self.convertible), "out": str(out)}
         with closing(Worker(self.server, function, arguments, self.deadline)) as worker:
             worker.answer(self.deadline)
 
@@ -110,8 +127,8 @@ class Race:
         return kept(f"{self.store}/{peer}", partial(self.make, function, source=str(wide), relations=relations))
 
     def open_peer(self, peer: str) -> Contestant:
-        arguments = {"peer": peer, "model": str(self.converted(peer)), "texts": str(self.texts)}
-        settings = {"threads": self.threads, "one_at_a_time": self.row.one_at_a_time}
+        arguments = {"peer": peer, "model": str(self.converted(peer)), "run": str(self.model)}
+        settings = {"texts": str(self.texts), "threads": self.threads, "one_at_a_time": self.row.one_at_a_time}
         worker = Worker(self.server, "peer_timing.predict", arguments | settings, self.deadline)
         self.stack.callback(worker.close)
 
@@ -157,13 +174,14 @@ class Race:
             ours[precision].result["host_bytes"] = self.processes[precision].peak_bytes()
         own, theirs = ({name: each.outcome() for name, each in side.items()} for side in (ours, peers))
         lengths = [len(text["ids"]) for text in json.loads((self.texts / "tokens.json").read_text())]
+        config = json.loads((self.convertible / "config.json").read_text())
         return {
             "status": "passed",
             "threads": self.threads,
             "texts": len(lengths),
             "lengths": [min(lengths), max(lengths)],
             "tokens": sum(lengths),
-            "flops": scores.matrix_flops(json.loads((self.model / "config.json").read_text()), lengths),
+            "flops": scores.matrix_flops(config, lengths, every_token=self.row.task != "direction"),
             "probability_deviation": statistics.pstdev(ours["f32"].probabilities),
             "ours": own,
             "peers": theirs,

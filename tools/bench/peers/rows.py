@@ -37,6 +37,7 @@ class PeerRow:
     one_at_a_time: bool = False
     """Each text is sent when the one before has been answered."""
     runs: int = 5
+    task: str = "direction"
 
     @property
     def peers(self) -> list[str]:
@@ -50,6 +51,8 @@ PEER_ROWS = {
     "peers-albert": PeerRow("ALBERT-base", 12, (16, 256), one_thread=False),
     "peers-minilm-short": PeerRow("MiniLM", 2000, (8, 12), one_thread=False, runs=3),
     "peers-minilm-long": PeerRow("MiniLM", 8, (256, 512), one_thread=True),
+    "peers-spans": PeerRow("BERT-base", 60, (12, 48), one_thread=False, task="spans"),
+    "peers-pairs": PeerRow("BERT-base", 12, (60, 260), one_thread=False, task="pairs"),
     "peers-bert-single": PeerRow("BERT-base", 16, None, one_thread=False, one_at_a_time=True),
     "peers-albert-single": PeerRow("ALBERT-base", 12, (8, 32), one_thread=True, one_at_a_time=True),
     "peers-minilm-single": PeerRow("MiniLM", 50, None, one_thread=True, one_at_a_time=True),

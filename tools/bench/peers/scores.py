@@ -27,14 +27,14 @@ def hopeless(first_runs: dict[str, float], estimates: dict[str, float]) -> list[
     return [peer for peer in first_runs if peer != OPENVINO_DEFAULTS and is_behind(peer)]
 
 
-def matrix_flops(config: Result, lengths: Sequence[int]) -> int:
-    """Of an encoder's layers. The last needs only keys and values for tokens other than the first."""
+def matrix_flops(config: Result, lengths: Sequence[int], every_token: bool = False) -> int:
+    """Of an encoder's layers. Unless `every_token`, the last needs only keys and values for tokens after the first."""
     hidden, inner, layers = (int(config[key]) for key in ("hidden_size", "intermediate_size", "num_hidden_layers"))
 
     def layer(queries: int, keys: int) -> int:
         return 4 * hidden * (keys * hidden + queries * (hidden + inner + keys))
 
-    return sum((layers - 1) * layer(length, length) + layer(1, length) for length in lengths)
+    return sum((layers - 1) * layer(length, length) + layer(length if every_token else 1, length) for length in lengths)
 
 
 def comparison(ours: dict[str, Result], peers: dict[str, Result]) -> dict[str, Result]:

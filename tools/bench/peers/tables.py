@@ -10,7 +10,8 @@ from bench.results import Rows
 
 def title(name: str, result: Result) -> str:
     row, lengths = PEER_ROWS[name], " to ".join(map(str, dict.fromkeys(result["lengths"])))
-    words = [row.encoder, f"{result['texts']:,} texts of {lengths} tokens", *["one at a time"] * row.one_at_a_time]
+    words = [f"`{row.task}`"] * (row.task != "direction")
+    words += [row.encoder, f"{result['texts']:,} texts of {lengths} tokens", *["one at a time"] * row.one_at_a_time]
     return ", ".join([*words, f"{result['threads']} thread" + "s" * (result["threads"] > 1)]) + f" (`{name}`)"
 
 
