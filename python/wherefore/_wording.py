@@ -25,7 +25,7 @@ def _keyword(mention: re.Match[str]) -> str:
 def in_python(message: str) -> str:
     for mention in _MENTIONS:
         message = mention.sub(_keyword, message)
-    return message
+    return message.replace("'<FORMAT>'", "`format`").replace("'<FILE>'", "`data`")
 
 
 def help_in_python(text: str) -> str:

@@ -18,6 +18,8 @@ use crate::{Error, Result};
 
 /// This option is not compared. The checksums stand for the encoder, so its folder may move.
 const ENCODER: &str = "encoder";
+/// No option sets this. It records whether a run's markers started as brackets.
+pub(crate) const BRACKET_MARKERS: &str = "bracket-markers";
 
 /// A folder's `origin.json`. Preparing a run fixes the settings and the data, and the rest is known once it has a device.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -86,7 +88,7 @@ impl Fingerprint {
 
     /// With what a run did before it had a setting for that.
     pub(super) fn with_implied_settings(&self) -> Self {
-        let mut implied = Self::default().with(json!({"balanced-samples": false}));
+        let mut implied = Self::default().with(json!({"balanced-samples": false, BRACKET_MARKERS: false}));
         // In format 1, the optimizer chose the schedule and the clipping.
         if let Some(kind) = self.settings.get("optimizer").and_then(|kind| OptimizerKind::deserialize(kind).ok()) {
             let OptimizerSettings { warmup, schedule, clip, .. } = OptimizerSettings::default_for(kind);

@@ -28,7 +28,7 @@ mod training;
 pub(crate) use arrivals::Arrivals;
 pub use display::{Emphasis, Example, Examples, Explanation, Piece, Text};
 pub use evaluation::{Evaluation, Evaluator};
-pub(crate) use fingerprint::Fingerprint;
+pub(crate) use fingerprint::{BRACKET_MARKERS, Fingerprint};
 pub use job::{Job, Mode, Run, Sources};
 pub use options::Options;
 pub use paths::InputPaths;

@@ -32,6 +32,13 @@ pub struct Preparation {
     pub(crate) cache: Option<Arc<dyn Any + Send + Sync>>,
 }
 
+impl Preparation {
+    /// Whether this resumes a run that had the setting off. It goes on so, whatever the default is now.
+    pub(crate) fn began_without(&self, setting: &str) -> bool {
+        self.resumed.as_ref().is_some_and(|first| first.get(setting) == Some(&false.into()))
+    }
+}
+
 /// Data that has been split and encoded, and a module to train on it.
 pub struct Prepared<T: Task> {
     /// The network's layers.

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::folder::read_task;
 use super::{Digest, Seen, Trained};
 use crate::engine::nn::{EncoderConfig, Tensor};
-use crate::text::{Checkpoint, Tokenizer};
+use crate::text::{Checkpoint, Tokenizer, bracket_id};
 use crate::{Error, Result};
 
 /// The pretrained encoder inside a trained model.
@@ -20,6 +20,8 @@ pub struct SavedEncoder {
     /// What the model puts before the names of the encoder's tensors.
     pub(crate) prefix: String,
     pub(crate) has_pooler: bool,
+    /// Whether the model was trained with marker tokens in its text.
+    pub(crate) knows_markers: bool,
 }
 
 enum Weights {
@@ -45,6 +47,9 @@ pub(crate) struct Pretrained {
     /// The folder that the user gave, or the one that it was downloaded to.
     pub folder: PathBuf,
     weights: Weights,
+    knows_markers: bool,
+    /// Each marker's id, and that of the token whose embedding it starts with.
+    marker_starts: Vec<[u32; 2]>,
 }
 
 impl Pretrained {
@@ -63,13 +68,16 @@ impl Pretrained {
             notes: checkpoint.notes.clone(),
             name,
             folder,
+            // A direction model's folder is a checkpoint too.
+            knows_markers: read_task(&checkpoint.folder).is_ok(),
+            marker_starts: Vec::new(),
             weights: if seeded { Weights::Seeded } else { Weights::Checkpoint(checkpoint.into()) },
         })
     }
 
     pub fn of_trained(trained: &Arc<Trained>) -> Result<Self> {
         let cause = "this model has a BiLSTM, and no pretrained encoder that another task could start from";
-        let SavedEncoder { config, raw_config, tokenizer, prefix, has_pooler } =
+        let SavedEncoder { config, raw_config, tokenizer, prefix, has_pooler, knows_markers } =
             trained.encoder.as_ref().ok_or_else(|| Error::file(&trained.folder, cause))?;
         Ok(Self {
             config: config.clone(),
@@ -79,7 +87,18 @@ impl Pretrained {
             name: local_name(config),
             folder: trained.folder.clone(),
             weights: Weights::Trained { model: trained.clone(), prefix: prefix.clone(), has_pooler: *has_pooler },
+            knows_markers: *knows_markers,
+            marker_starts: Vec::new(),
         })
+    }
+
+    /// Has markers that were never trained start as brackets. Pretraining leaves unused tokens nearly alike, and
+    /// fine-tuning moves an embedding too little to part them.
+    pub fn start_as_brackets(&mut self, markers: impl IntoIterator<Item = (u32, char)>) -> Result<()> {
+        for (marker, bracket) in markers.into_iter().filter(|_| !self.knows_markers) {
+            self.marker_starts.extend(bracket_id(&self.tokenizer, bracket)?.map(|start| [marker, start]));
+        }
+        Ok(())
     }
 
     /// As [`Task::load`](super::Task::load), for the tensors whose names start with `prefix`. The model may
@@ -89,16 +108,20 @@ impl Pretrained {
         if name.starts_with("pooler.") && !self.has_pooler() {
             return Ok(false);
         }
-        let mut shape = tensor.shape.clone();
-        if name == "embeddings.word_embeddings.weight" {
+        let (mut shape, is_embedding) = (tensor.shape.clone(), name == "embeddings.word_embeddings.weight");
+        if is_embedding {
             shape[0] = self.config.vocab_size;
         }
-        let values = &mut values[..shape.iter().product()];
+        let stored = &mut values[..shape.iter().product()];
         match &self.weights {
             Weights::Seeded => return Ok(false),
-            Weights::Checkpoint(checkpoint) => checkpoint.read(name, &shape, values),
-            Weights::Trained { model, prefix, .. } => model.read(&format!("{prefix}{name}"), &shape, values),
+            Weights::Checkpoint(checkpoint) => checkpoint.read(name, &shape, stored),
+            Weights::Trained { model, prefix, .. } => model.read(&format!("{prefix}{name}"), &shape, stored),
         }?;
+        for ids in self.marker_starts.iter().filter(|_| is_embedding) {
+            let [to, from] = ids.map(|id| id as usize * shape[1]);
+            values.copy_within(from..from + shape[1], to);
+        }
         Ok(shape == tensor.shape)
     }
 

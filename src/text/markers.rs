@@ -10,3 +10,11 @@ pub fn add_markers(tokenizer: &mut Tokenizer, encoder: &mut EncoderConfig) -> Re
     encoder.vocab_size = encoder.vocab_size.max(tokenizer.len());
     Ok(markers)
 }
+
+/// The id that `bracket` has as a word, unless the vocabulary lacks it.
+pub fn bracket_id(tokenizer: &Tokenizer, bracket: char) -> Result<Option<u32>> {
+    let text = format!(" {bracket}");
+    // SentencePiece may give the space a token of its own.
+    let last = tokenizer.encode(&text)?.pop();
+    Ok(last.filter(|&id| Some(id) != tokenizer.unknown()))
+}

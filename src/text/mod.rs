@@ -26,7 +26,7 @@ pub(crate) use encoding::read_text;
 pub use encoding::{Encoding, guarded, read_settings};
 pub use identity::{Id, Origin, Part};
 pub use json::{read_json, write_json, write_jsonl};
-pub(crate) use markers::add_markers;
+pub(crate) use markers::{add_markers, bracket_id};
 pub use pretrained::Checkpoint;
 pub use rows::{BadRow, Converted, Rows};
 pub use stored::Stored;

@@ -67,6 +67,43 @@ fn another_task_starts_with_the_encoder_alone() {
 }
 
 #[test]
+fn markers_start_as_brackets_unless_they_were_trained() {
+    const WIDTH: usize = 16;
+    let desk = desk().with_encoders(&["roberta"]);
+    let rows = |run: &str, prefix: &str| {
+        let table =
+            desk.tensor(&format!("{run}/model.safetensors"), &format!("{prefix}.embeddings.word_embeddings.weight"));
+        Vec::from_iter(table.chunks(WIDTH).map(<[f32]>::to_vec))
+    };
+    let train = |task: &str, options: &str, steps: usize, run: &str| {
+        let data = if task == "direction" { "relations.jsonl" } else { "small.jsonl" };
+        desk.run(&format!("train {task} --data {data} {options} {QUICK} --max-steps {steps} --out {run}"));
+    };
+
+    // RoBERTa's markers are its last four rows.
+    train("direction", "--encoder roberta", 0, "added");
+    let (table, brackets) = (rows("added", "roberta"), [62, 64, 94, 96]);
+    assert_eq!(table[table.len() - 4..], brackets.map(|id| table[id].clone()));
+    train("conditional", "--encoder roberta", 0, "joint");
+    assert_eq!(rows("joint", "encoder")[table.len() - 4..][..2], [62, 94].map(|id| table[id].clone()));
+
+    // This BERT has markers of its own from row 1, and square brackets but no curly ones.
+    let mut expected = rows("bert", "bert");
+    (expected[1], expected[2]) = (expected[20].clone(), expected[21].clone());
+    train("direction", "--encoder bert", 0, "own");
+    assert_eq!(rows("own", "bert"), expected);
+
+    train("direction", "--encoder bert", 3, "trained");
+    train("direction", "--encoder trained", 0, "again");
+    assert_ne!(rows("trained", "bert")[1], rows("trained", "bert")[20]);
+    assert_eq!(rows("again", "bert"), rows("trained", "bert"));
+
+    train("pairs", "--encoder bert", 1, "unmarked");
+    train("conditional", "--init unmarked", 0, "marked");
+    assert_eq!(rows("marked", "encoder")[1], rows("unmarked", "encoder")[20]);
+}
+
+#[test]
 fn what_the_first_model_saw_is_no_test_of_the_second() {
     let (desk, train) = (desk(), format!("train conditional --data small.jsonl {QUICK} --max-steps 1"));
     desk.run(&format!("{train} {SMALL} --out first"));

@@ -35,6 +35,8 @@ pub(crate) struct Source {
     pub seeded: bool,
     /// Whether the samples and the order of the words are those of a checkpoint of format 1.
     pub legacy: bool,
+    /// Whether untrained markers start as brackets.
+    pub bracket_markers: bool,
 }
 
 impl Source {
@@ -115,12 +117,15 @@ impl Fold {
                 (Reader::Words(vectors.vocabulary), Start::Vectors(vectors.values))
             }
             _ => {
-                let pretrained = match &source.init {
+                let mut pretrained = match &source.init {
                     Some(trained) => Pretrained::of_trained(trained),
                     None => Pretrained::open(&settings.model.encoder, source.seeded),
                 }?;
                 let mut encoder = pretrained.config.clone();
                 let reader = Reader::for_encoder(pretrained.tokenizer.clone(), &mut encoder, &config)?;
+                if let (Reader::Tokens { marks: Some(marks), .. }, true) = (&reader, source.bracket_markers) {
+                    pretrained.start_as_brackets([(marks.cause, '['), (marks.emotion, '{')])?;
+                }
                 config.encoder = ClauseEncoder::Pretrained(Transformer { encoder, freeze: settings.training.freeze });
                 config.validate()?;
                 notes.extend_from_slice(&pretrained.notes);

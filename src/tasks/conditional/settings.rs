@@ -28,7 +28,7 @@ const BILSTM: Defaults = Defaults {
 const CLAUSE_BY_CLAUSE: Defaults =
     Defaults { optimizer: OptimizerSettings::default_for(OptimizerKind::Lamb), is_pretrained: true, ..BILSTM };
 const JOINT: Defaults = Defaults {
-    epochs: 4,
+    epochs: 2,
     batch_size: 16,
     optimizer: OptimizerSettings { learning_rate: 6e-5, ..OptimizerSettings::default_for(OptimizerKind::Adamw) },
     is_pretrained: true,

@@ -47,13 +47,14 @@ impl Task for Conditional {
     }
 
     fn encoder(&self) -> Option<SavedEncoder> {
-        let Reader::Tokens { tokenizer, .. } = &self.reader else { return None };
+        let Reader::Tokens { tokenizer, marks, .. } = &self.reader else { return None };
         Some(SavedEncoder {
             config: self.saved.model.transformer()?.encoder.clone(),
             raw_config: self.saved.encoder.clone().unwrap_or_default(),
             tokenizer: (**tokenizer).clone(),
             prefix: ENCODER_PREFIX.into(),
             has_pooler: false,
+            knows_markers: marks.is_some(),
         })
     }
 

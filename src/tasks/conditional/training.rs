@@ -11,13 +11,15 @@ use super::fold::{Fold, Source, Start};
 use super::metrics::{KIND_ACCURACY, choose_thresholds, kind_accuracy, score, score_kinds};
 use super::settings::Plan;
 use super::{
-    ClauseEncoder, Conditional, ENCODER_PREFIX, LSTM, Net, Output, Prediction, Reader, Sampling, Saved, Settings,
-    Taught, Thresholds, display, init,
+    ClauseEncoder, Conditional, Context, ENCODER_PREFIX, LSTM, Net, Output, Prediction, Reader, Sampling, Saved,
+    Settings, Taught, Thresholds, display, init,
 };
 use crate::Result;
 use crate::engine::nn::{Layout, Tensor};
 use crate::run::start::{encoder_of, init_note};
-use crate::run::{Fingerprint, InputPaths, Outcome, Predict, Preparation, Prepared, Recipe, Schedule, Scores};
+use crate::run::{
+    BRACKET_MARKERS, Fingerprint, InputPaths, Outcome, Predict, Preparation, Prepared, Recipe, Schedule, Scores,
+};
 use crate::tasks::open_init;
 
 /// What a conditional run keeps besides its token ids.
@@ -50,11 +52,11 @@ pub(super) fn prepare(
     });
     let mut settings = settings.following(init.as_deref(), &how.given)?;
     settings.model = settings.model.with_encoding(how.encoding);
-    // A run goes on with the samples that it began with, whatever the default is now.
-    if how.resumed.as_ref().is_some_and(|first| first.get("balanced-samples") == Some(&false.into())) {
+    if how.began_without("balanced-samples") {
         settings.sampling.balanced_samples.get_or_insert(false);
     }
-    let (settings, source) = (&settings, Source { init, seeded: how.seeded, legacy: how.legacy });
+    let bracket_markers = settings.model.context() == Context::Joint && !how.began_without(BRACKET_MARKERS);
+    let (settings, source) = (&settings, Source { init, seeded: how.seeded, legacy: how.legacy, bracket_markers });
     let (mut plan, head) = (settings.plan()?, source.same_task().map(|(_, model)| &model.saved));
     if let Some(Saved { model, .. }) = head {
         (plan.config.cause_slots, plan.config.context_slots) = (model.cause_slots, model.context_slots);
@@ -93,7 +95,8 @@ pub(super) fn prepare(
     );
     inputs.add("VECTORS", &settings.model.vectors);
     inputs.add_data(documents);
-    let encoder = json!({"encoder": pretrained.map_or(LSTM, |pretrained| &pretrained.name)});
+    let encoder =
+        json!({"encoder": pretrained.map_or(LSTM, |pretrained| &pretrained.name), BRACKET_MARKERS: bracket_markers});
     let tokens = [&train, &development, &test].map(Encoded::words);
     let fingerprint = Fingerprint::new(settings.identity(), documents, tokens, how.legacy)?;
     Ok(Prepared {

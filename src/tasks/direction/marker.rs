@@ -12,7 +12,7 @@ use crate::{Error, Result};
 /// What turns relations into ids.
 pub struct Marker {
     pub tokenizer: Tokenizer,
-    specials: Specials,
+    pub specials: Specials,
     pub target: Target,
     pub window: usize,
 }

@@ -52,7 +52,14 @@ impl Task for Direction {
     fn encoder(&self) -> Option<SavedEncoder> {
         let (config, tokenizer) = (self.saved.model.encoder.clone(), self.marker.tokenizer.clone());
         let prefix = config.family.spec().prefix.to_owned();
-        Some(SavedEncoder { config, raw_config: self.saved.encoder.clone(), tokenizer, prefix, has_pooler: true })
+        Some(SavedEncoder {
+            config,
+            raw_config: self.saved.encoder.clone(),
+            tokenizer,
+            prefix,
+            has_pooler: true,
+            knows_markers: true,
+        })
     }
 
     fn encode(&self, relations: &[Relation]) -> Result<Encoded<Vec<Example>>> {

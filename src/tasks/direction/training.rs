@@ -14,7 +14,9 @@ use crate::engine::nn::{Tensor, Transformer};
 use crate::run::options::to_options;
 use crate::run::splits::encode_splits;
 use crate::run::start::{Pretrained, account_for_seen, init_note};
-use crate::run::{Digest, Fingerprint, InputPaths, Outcome, Preparation, Prepared, Recipe, Schedule, Scores, Trained};
+use crate::run::{
+    BRACKET_MARKERS, Digest, Fingerprint, InputPaths, Outcome, Preparation, Prepared, Recipe, Schedule, Scores, Trained,
+};
 use crate::tasks::open_init;
 use crate::text::Id;
 
@@ -36,7 +38,7 @@ pub(super) fn prepare(relations: &[Relation], settings: &Settings, how: &Prepara
     let splitting = Splitting { by: settings.split, seed: recipe.seed, with_test: !settings.training.no_test, legacy };
     let mut split = split(relations.to_vec(), settings.target, splitting)?;
     let init = open_init(settings.training.init.as_deref())?;
-    let pretrained =
+    let mut pretrained =
         init.as_ref().map_or_else(|| Pretrained::open(&settings.encoder, seeded), Pretrained::of_trained)?;
     inputs.add(InputPaths::MODEL, [&pretrained.folder]);
     let mut notes = [std::mem::take(&mut split.notes), pretrained.notes.clone()].concat();
@@ -59,12 +61,17 @@ pub(super) fn prepare(relations: &[Relation], settings: &Settings, how: &Prepara
     let window = settings.max_length.or(window).unwrap_or(MAX_LENGTH.min(model.encoder.longest_sequence()));
     let marker = Marker::new(pretrained.tokenizer.clone(), &mut model.encoder, settings.target, window)?;
     marker.check_fit(&split.train)?;
+    let bracket_markers = !how.began_without(BRACKET_MARKERS);
+    if bracket_markers {
+        pretrained.start_as_brackets(marker.specials.markers.into_iter().zip(['[', ']', '{', '}']))?;
+    }
     let [train, development, test] =
         encode_splits([&split.train, &split.development, &split.test], &mut notes, |part| marker.encode(part))?;
     let ids = |examples: &Vec<Example>| Vec::from_iter(examples.iter().flat_map(|example| &example.ids).copied());
     let (tokens, options) = ([&train, &development, &test].map(ids), to_options(settings));
     let rows = if legacy { &without_ids(relations) } else { relations };
     let fingerprint = Fingerprint::new(options, rows, tokens.each_ref().map(Vec::as_slice), legacy)?;
+    let resolved = json!({"max-length": window, "encoder": pretrained.name, BRACKET_MARKERS: bracket_markers});
     let module = Net::new(&model)?;
     Ok(Prepared {
         schedule: Schedule::new(train.len(), recipe.batch_size, recipe.seed),
@@ -79,7 +86,7 @@ pub(super) fn prepare(relations: &[Relation], settings: &Settings, how: &Prepara
         inputs,
         seen,
         encoder_config: Some(pretrained.raw_config.clone()),
-        fingerprint: fingerprint.with(recipe.options()).with(json!({"max-length": window, "encoder": pretrained.name})),
+        fingerprint: fingerprint.with(recipe.options()).with(resolved),
         state: State { settings: settings.clone(), model, split, marker, pretrained, head },
     })
 }

@@ -75,6 +75,7 @@ impl Reader {
             tokenizer: self.tokenizer.clone(),
             prefix: ENCODER.into(),
             has_pooler: false,
+            knows_markers: false,
         }
     }
 }

@@ -43,7 +43,7 @@ pub(super) struct Saved {
 
 impl Extraction for Spans {
     const DEFAULTS: Defaults = Defaults {
-        epochs: 8,
+        epochs: 5,
         batch_size: 16,
         optimizer: OptimizerSettings { learning_rate: 5e-5, ..OptimizerSettings::default_for(OptimizerKind::Adamw) },
         is_pretrained: true,

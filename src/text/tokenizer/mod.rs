@@ -101,6 +101,10 @@ impl Tokenizer {
         self.sep
     }
 
+    pub(super) fn unknown(&self) -> Option<u32> {
+        self.engine.unknown()
+    }
+
     /// The highest id plus one: how many rows the embedding needs.
     #[expect(clippy::len_without_is_empty, reason = "there are always special tokens")]
     pub fn len(&self) -> usize {
