@@ -12,16 +12,21 @@ use crate::text::Id;
 /// An emotion whose likeliest cause is less likely than this has none in the text, and so makes no pair.
 const LEAST_CAUSE: f32 = 0.1;
 
-/// The probabilities above which a clause is called an emotion, and a cause is listed beside its likeliest one.
+/// The probabilities above which a clause is listed.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Thresholds {
+    /// For a window to have an emotion at all, which most text does not.
     pub emotion: f64,
+    /// For more emotions in a window that has one, if this is lower.
+    pub further_emotion: f64,
+    /// For causes beside an emotion's likeliest.
     pub cause: f64,
 }
 
 impl Default for Thresholds {
     fn default() -> Self {
-        Self { emotion: 0.5, cause: 0.5 }
+        Self { emotion: 0.5, further_emotion: 1.0, cause: 0.5 }
     }
 }
 
@@ -52,9 +57,13 @@ impl Thresholds {
         let answer = |(story, own): (&Story, &std::ops::Range<usize>)| {
             let mut pairs = Vec::new();
             for (window, output) in data.samples[own.clone()].iter().zip(&outputs[own.clone()]) {
-                pairs.extend(
-                    (0..output.anchors.len()).filter_map(|slot| self.pair(categories, story, window, output, slot)),
-                );
+                let above = |emotion| {
+                    let pair = move |slot| Self { emotion, ..self }.pair(categories, story, window, output, slot);
+                    (0..output.anchors.len()).filter_map(pair)
+                };
+                if above(self.emotion).next().is_some() {
+                    pairs.extend(above(self.emotion.min(self.further_emotion)));
+                }
             }
             pairs.sort_by_key(|pair| pair.emotion);
             Prediction { id: story.id.clone(), clauses: story.clauses.clone(), offsets: story.offsets.clone(), pairs }

@@ -135,12 +135,15 @@ impl<'a> Trial<'a> {
     }
 
     fn best_thresholds(&self) -> Thresholds {
-        let merit = |emotion, cause| {
-            let (scores, _) = self.score(Thresholds { emotion, cause });
+        let merit = |thresholds| {
+            let (scores, _) = self.score(thresholds);
             scores.f1 - ALARM_PRICE * (scores.other[FALSE_ALARM_RATE].unwrap_or(0.0) - BEARABLE_ALARMS).max(0.0)
         };
-        let emotion = best_threshold(|emotion| merit(emotion, Thresholds::default().cause));
-        Thresholds { emotion, cause: best_threshold(|cause| merit(emotion, cause)) }
+        let mut best = Thresholds { further_emotion: 0.5, ..Thresholds::default() };
+        best.emotion = best_threshold(|emotion| merit(Thresholds { emotion, ..best }));
+        best.further_emotion = best_threshold(|further_emotion| merit(Thresholds { further_emotion, ..best }));
+        best.cause = best_threshold(|cause| merit(Thresholds { cause, ..best }));
+        best
     }
 }
 

@@ -105,6 +105,24 @@ fn labels_come_back_from_windows_that_overlap() {
 }
 
 #[test]
+fn a_doubtful_emotion_is_listed_only_beside_a_sure_one() {
+    let thresholds = Thresholds { emotion: 0.9, further_emotion: 0.5, cause: 0.5 };
+    let model = Pairs { reader: Reader::tiny(48), saved: Saved { categories: Vec::new(), thresholds } };
+    let stories = [story(3, Vec::from_iter((0..3).map(|at| Pair::new(at, [at]))))];
+    let mut data = model.encode(&stories).unwrap().data;
+    model.teach(&mut data.samples[0], stories[0].labelled());
+    let found = |logits: [f32; 3]| {
+        let mut output = Output::of_labels(&encode::shape(0), &data.samples[0]);
+        (1..)
+            .zip(logits)
+            .for_each(|(unit, logit)| output.tags[unit * encode::FIRST_CATEGORY + encode::EMOTION] = logit);
+        Vec::from_iter(model.decode(&stories, &data, vec![output])[0].pairs.iter().map(|pair| pair.emotion))
+    };
+    assert_eq!(found([1.0, -1.0, 3.0]), [0, 2]);
+    assert!(found([1.0, -1.0, 2.0]).is_empty());
+}
+
+#[test]
 fn pairs_emotions_causes_and_categories_are_scored_apart() {
     let stories =
         [story(4, vec![pair(2, &[0, 1], "fear&Joy")]), story(3, vec![pair(0, &[0], "joy")]), story(2, vec![])];
