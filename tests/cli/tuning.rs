@@ -80,14 +80,16 @@ fn a_tuning_reaches_the_kernels_and_changes_only_rounding() {
 #[test]
 #[ignore = "needs tools/simulate"]
 fn a_rerun_from_its_settings_is_the_same_however_the_card_is_tuned_since() {
-    let (desk, train) = (transformers(), format!("train direction {DIRECTION} --max-steps 1"));
+    // Adam's first step is little more than each gradient's sign, which another order of summation does not change.
+    let (desk, train) = (transformers(), format!("train direction {DIRECTION} --max-steps 3 --learning-rate 1e-3"));
     desk.run(&format!("{train} --out first"));
     let desk = desk.with("WHEREFORE_TUNE", "wgrad=128x128-split2,norm_threads=128");
     desk.run("train direction --settings first/settings.toml --out again");
     desk.run(&format!("{train} --out retuned"));
     let [first, again, retuned] =
         ["first", "again", "retuned"].map(|run| desk.read(&format!("{run}/model.safetensors")));
-    assert!(first == again && first != retuned);
+    assert!(first == again);
+    assert!(first != retuned);
 }
 
 #[test]
