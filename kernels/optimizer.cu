@@ -51,6 +51,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) optimize(const OptimizerAr
     follow_previous_kernel();
     Chunk chunk = args.chunks[blockIdx.x];
     Step step = (*args.step)[0];
+    step.step_size *= chunk.rate_multiplier;
     float scale = 1, decay = chunk.decayed ? args.decay : 0;
     if (args.norm_partials) {
         float sum[1] = {};
@@ -96,6 +97,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) lamb_update(const Optimize
     follow_previous_kernel();
     Chunk chunk = args.chunks[blockIdx.x];
     Step step = (*args.step)[0];
+    step.step_size *= chunk.rate_multiplier;
     float squares[2] = {};
     for (unsigned index = threadIdx.x; index < chunk.siblings.len; index += THREADS) {
         auto pair = load<2>(args.norms + NORM_PARTIALS + 2 * (chunk.siblings.start + index));

@@ -29,6 +29,9 @@ pub struct OptimizerSettings {
     pub kind: OptimizerKind,
     /// The rate at its peak.
     pub learning_rate: f64,
+    /// How many times that rate the layers after an [`Encoder`](super::nn::Encoder) learn at. Their decay is not multiplied.
+    #[serde(default = "same_rate")]
+    pub head_rate_multiplier: f64,
     /// The decoupled decay or, for Adam, the γ of γ‖θ‖² in the loss.
     pub weight_decay: f64,
     /// The share of the steps over which the rate rises to `learning_rate`.
@@ -39,6 +42,10 @@ pub struct OptimizerSettings {
     pub clip: f64,
 }
 
+const fn same_rate() -> f64 {
+    1.0
+}
+
 impl OptimizerSettings {
     /// The settings that each optimizer is usually used with.
     pub const fn default_for(kind: OptimizerKind) -> Self {
@@ -47,7 +54,7 @@ impl OptimizerSettings {
             OptimizerKind::Adamw => (2e-5, 0.01, 0.1, RateSchedule::Linear, 1.0),
             OptimizerKind::Lamb => (1e-4, 0.01, 0.1, RateSchedule::Linear, 1.0),
         };
-        Self { kind, learning_rate, weight_decay, warmup, schedule, clip }
+        Self { kind, learning_rate, head_rate_multiplier: same_rate(), weight_decay, warmup, schedule, clip }
     }
 
     /// The learning rate and the bias corrections of step `number` of `steps`, counting from 1.
@@ -86,8 +93,9 @@ pub(super) struct Optimizer<B: Backend> {
 
 impl<B: Backend> Optimizer<B> {
     pub fn new(backend: &B, settings: OptimizerSettings, layout: &Layout) -> Result<Self> {
-        let OptimizerSettings { learning_rate, weight_decay, warmup, clip, .. } = settings;
-        if warmup > 1.0 || [learning_rate, weight_decay, warmup, clip].iter().any(|x| !x.is_finite() || *x < 0.0) {
+        let OptimizerSettings { learning_rate, head_rate_multiplier, weight_decay, warmup, clip, .. } = settings;
+        let numbers = [learning_rate, head_rate_multiplier, weight_decay, warmup, clip];
+        if warmup > 1.0 || numbers.iter().any(|x| !x.is_finite() || *x < 0.0) {
             let cause = "must be finite and not negative, with a warm-up of at most 1";
             return Err(Error::Settings(format!("{settings:?} {cause}")));
         }
@@ -103,6 +111,7 @@ impl<B: Backend> Optimizer<B> {
                 siblings,
                 decayed,
                 cleared,
+                rate_multiplier: if layout.is_in_head(tensor) { head_rate_multiplier as f32 } else { 1.0 },
             };
             chunks.extend((0..len).step_by(Chunk::MAX_LEN).map(chunk));
         }

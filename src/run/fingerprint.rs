@@ -88,7 +88,8 @@ impl Fingerprint {
 
     /// With what a run did before it had a setting for that.
     pub(super) fn with_implied_settings(&self) -> Self {
-        let mut implied = Self::default().with(json!({"balanced-samples": false, BRACKET_MARKERS: false}));
+        let mut implied = Self::default()
+            .with(json!({"balanced-samples": false, BRACKET_MARKERS: false, "head-rate-multiplier": 1.0}));
         // In format 1, the optimizer chose the schedule and the clipping.
         if let Some(kind) = self.settings.get("optimizer").and_then(|kind| OptimizerKind::deserialize(kind).ok()) {
             let OptimizerSettings { warmup, schedule, clip, .. } = OptimizerSettings::default_for(kind);

@@ -51,6 +51,9 @@ pub struct TrainingSettings {
     /// The learning rate at its peak
     #[cfg_attr(feature = "cli", arg(long, value_name = "X"))]
     pub learning_rate: Option<f64>,
+    /// How many times that rate the layers after a pretrained encoder learn at
+    #[cfg_attr(feature = "cli", arg(long, value_name = "X"))]
+    pub head_rate_multiplier: Option<f64>,
     /// The share of the steps over which the rate rises to its peak
     #[cfg_attr(feature = "cli", arg(long, value_name = "X"))]
     pub warmup: Option<f64>,
@@ -97,11 +100,12 @@ pub struct Recipe {
 impl Recipe {
     /// The options that would give this recipe.
     pub(crate) fn options(self) -> Options {
-        let OptimizerSettings { kind, learning_rate, weight_decay, warmup, schedule, clip } = self.optimizer;
+        let OptimizerSettings { kind, learning_rate, head_rate_multiplier, weight_decay, warmup, schedule, clip } =
+            self.optimizer;
         to_options(&json!({
             "epochs": self.epochs, "batch-size": self.batch_size, "split-tokens": self.split_tokens, "optimizer": kind,
             "learning-rate": learning_rate, "weight-decay": weight_decay, "warmup": warmup, "schedule": schedule,
-            "clip": clip,
+            "clip": clip, "head-rate-multiplier": head_rate_multiplier,
         }))
     }
 }
@@ -116,6 +120,10 @@ impl TrainingSettings {
         let optimizer = OptimizerSettings {
             kind,
             learning_rate: rate("learning-rate", self.learning_rate.unwrap_or(usual.learning_rate))?,
+            head_rate_multiplier: rate(
+                "head-rate-multiplier",
+                self.head_rate_multiplier.unwrap_or(usual.head_rate_multiplier),
+            )?,
             weight_decay: rate("weight-decay", self.weight_decay.unwrap_or(weight_decay))?,
             warmup: self.warmup.unwrap_or(usual.warmup),
             schedule: self.schedule.unwrap_or(usual.schedule),

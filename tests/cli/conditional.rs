@@ -160,6 +160,7 @@ fn bad_settings_are_refused() {
         ("--heads 5", "5 heads"),
         ("--dropout 1", "less than 1"),
         ("--weight-decay NaN", "--weight-decay"),
+        ("--head-rate-multiplier 10", "for a pretrained encoder"),
         ("--warmup 100", "from 0 to 1"),
         ("--learning-rate 1e30", "lower `--learning-rate`"),
     ];

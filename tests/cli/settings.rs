@@ -95,7 +95,8 @@ fn help_shows_the_defaults_that_runs_use_whatever_their_optimizer() {
         for optimizer in ["", "--optimizer adam", "--optimizer lamb"] {
             desk.run(&format!("train {task} {options} {optimizer} --device cpu --max-steps 0 --out run --overwrite"));
             let used = &desk.read_json("run/origin.json")["settings"];
-            let options = ["epochs", "batch-size", "learning-rate", "warmup", "schedule", "clip"];
+            let options =
+                ["epochs", "batch-size", "learning-rate", "head-rate-multiplier", "warmup", "schedule", "clip"];
             for option in
                 options.into_iter().chain(["optimizer", "weight-decay"].into_iter().filter(|_| optimizer.is_empty()))
             {
@@ -103,6 +104,25 @@ fn help_shows_the_defaults_that_runs_use_whatever_their_optimizer() {
                 assert_eq!(used, shown(option), "{model} {optimizer}: {option}");
             }
         }
+    }
+}
+
+#[test]
+fn the_multiplier_scales_the_first_step_of_the_head_and_of_nothing_else() {
+    let desk = Desk::new().with_small_corpus().with_checkpoints();
+    let train = |options: &str| {
+        let model = "--data small.jsonl --hidden 4 --encoder bert --weight-decay 0 --learning-rate 0.01";
+        desk.run(&format!("train conditional {model} --device cpu --precision f32 --out run --overwrite {options}"));
+        ["encoder.encoder.layer.1.output.LayerNorm.bias", "projection.weight"]
+            .map(|name| desk.tensor("run/model.safetensors", name))
+    };
+    let start = train("--max-steps 0");
+    let [same, tripled] = [1, 3].map(|times| train(&format!("--max-steps 1 --head-rate-multiplier {times}")));
+    assert!(same[0] != start[0] && same[0] == tripled[0]);
+    for (head, rate) in [(&same[1], 0.01), (&tripled[1], 0.03)] {
+        // Adam's first step is as long as its rate.
+        let longest = head.iter().zip(&start[1]).map(|(now, was)| (now - was).abs()).fold(0.0, f32::max);
+        assert!((longest / rate - 1.0).abs() < 1e-3, "{longest} at {rate}");
     }
 }
 

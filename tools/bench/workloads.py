@@ -81,7 +81,7 @@ UNTUNED = {
     "w2-joint": Row("W2, joint model", W2, "--context joint", f"--batch-size 3 {SLOW}", 1),
     "w3-batch-1": Row("W3, batch 1", W3, "--batch-size 1", "--steps 2 --repeats 3", 1),
     "w5": Row("W5, `spans`", W5, "", SLOW, 1),
-    "w6": Row("W6, `pairs`", W6, "", SLOW, 1),
+    "w6": Row("W6, `pairs`", W6, "", f"--batch-size 8 {SLOW}", 1),
     "w3-512": Row("W3, 512 tokens", W3, LONG, f"--batch-size 1 {SLOW}", 1),
 }
 

@@ -114,6 +114,8 @@ impl Options {
         let mut settings = ExtractionSettings::new(&self.model.encoder);
         settings.max_length = self.model.max_length;
         (settings.training.batch_size, settings.training.split_tokens) = (self.batch_size, self.split_tokens);
+        // The baselines have one rate, and a second one takes no more time.
+        settings.training.head_rate_multiplier = Some(1.0);
         T::prepare(&rows, &settings, &mut self.preparation())
     }
 

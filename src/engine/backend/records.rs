@@ -177,6 +177,8 @@ shared_struct! {
         decayed: u32,
         /// Whether the optimizer zeroes its gradients.
         cleared: u32,
+        /// What the step size is multiplied by.
+        rate_multiplier: f32,
     }
 }
 

@@ -70,6 +70,8 @@ pub struct Layout {
     tensors: Vec<Tensor>,
     size: usize,
     frozen: usize,
+    /// Where the last transformer ends, if there is one.
+    pub(super) head_start: Option<usize>,
     dropouts: u32,
     /// Their weights have a packed copy.
     pub(super) lstms: Vec<BiLstm>,
@@ -137,6 +139,11 @@ impl Layout {
     /// The tensors that are not frozen.
     pub fn trainable_tensors(&self) -> impl Iterator<Item = &Tensor> {
         self.tensors.iter().filter(|tensor| tensor.start >= self.frozen)
+    }
+
+    /// Whether a tensor is part of the head: all that comes after a transformer.
+    pub(crate) fn is_in_head(&self, tensor: &Tensor) -> bool {
+        self.head_start.is_some_and(|start| tensor.start >= start)
     }
 
     /// How many gradients a backward pass overwrites, with those of the rows that pad them.

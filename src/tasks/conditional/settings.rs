@@ -19,6 +19,7 @@ pub const LSTM: &str = "lstm";
 /// The paper's n: how many samples of each kind a document gives.
 pub const VARIANTS: usize = 2;
 const JOINT_OBJECTIVE: Objective = Objective { label_weight: 1.0, mask_weight: 3.0, ..Objective::PAPER };
+const TWINS_OBJECTIVE: Objective = Objective { mask_weight: 12.0, ..JOINT_OBJECTIVE };
 const BILSTM: Defaults = Defaults {
     epochs: 30,
     batch_size: 128,
@@ -33,6 +34,8 @@ const JOINT: Defaults = Defaults {
     optimizer: OptimizerSettings { learning_rate: 6e-5, ..OptimizerSettings::default_for(OptimizerKind::Adamw) },
     is_pretrained: true,
 };
+const TWINS: Defaults =
+    Defaults { optimizer: OptimizerSettings { head_rate_multiplier: 10.0, ..JOINT.optimizer }, ..JOINT };
 
 /// The parts and sizes of a conditional model.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -275,6 +278,10 @@ impl Settings {
                 "`--freeze` is for a pretrained encoder: give one with `--encoder`",
             ),
             (
+                !pretrained && training.head_rate_multiplier.is_some_and(|multiplier| multiplier != 1.0),
+                "`--head-rate-multiplier` is for a pretrained encoder: give one with `--encoder`",
+            ),
+            (
                 model.vectors.is_none() && (model.tune_vectors || model.vectors_encoding.is_some()),
                 "`--tune-vectors` and `--vectors-encoding` need `--vectors`",
             ),
@@ -303,7 +310,14 @@ impl Settings {
         } else if let Some(rule) = self.contradiction() {
             return Err(Error::Settings(rule.into()));
         }
-        let usual = if joint { JOINT_OBJECTIVE } else { Objective::PAPER };
+        let draws_its_own = joint && sampling.protocol == Protocol::Grouped;
+        let balanced_samples = sampling.balanced_samples.unwrap_or(draws_its_own);
+        let (usual, defaults) = match (pretrained, joint, balanced_samples) {
+            (false, ..) => (Objective::PAPER, BILSTM),
+            (true, false, _) => (Objective::PAPER, CLAUSE_BY_CLAUSE),
+            (true, true, false) => (JOINT_OBJECTIVE, JOINT),
+            (true, true, true) => (TWINS_OBJECTIVE, TWINS),
+        };
         let objective = Objective {
             label_weight: rate("label-weight", loss.label_weight.unwrap_or(usual.label_weight))?,
             mask_weight: rate("mask-weight", loss.mask_weight.unwrap_or(usual.mask_weight))?,
@@ -326,18 +340,12 @@ impl Settings {
             ..Config::PAPER
         };
         if pretrained { config.validate_head() } else { config.validate() }?;
-        let recipe = training.recipe(match (pretrained, joint) {
-            (false, _) => BILSTM,
-            (true, false) => CLAUSE_BY_CLAUSE,
-            (true, true) => JOINT,
-        })?;
-        let draws_its_own = joint && sampling.protocol == Protocol::Grouped;
         Ok(Plan {
-            recipe,
+            recipe: training.recipe(defaults)?,
             config,
             objective,
             fresh_samples: sampling.fresh_samples.unwrap_or(draws_its_own),
-            balanced_samples: sampling.balanced_samples.unwrap_or(draws_its_own),
+            balanced_samples,
             reject_wrong_pairs: loss.reject_wrong_pairs.unwrap_or(joint),
             tune_thresholds: loss.tune_thresholds.unwrap_or(joint),
         })

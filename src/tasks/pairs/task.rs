@@ -49,8 +49,12 @@ pub(super) struct Saved {
 impl Extraction for Pairs {
     const DEFAULTS: Defaults = Defaults {
         epochs: 3,
-        batch_size: 8,
-        optimizer: OptimizerSettings { learning_rate: 3e-5, ..OptimizerSettings::default_for(OptimizerKind::Adamw) },
+        batch_size: 4,
+        optimizer: OptimizerSettings {
+            learning_rate: 3e-5,
+            head_rate_multiplier: 33.0,
+            ..OptimizerSettings::default_for(OptimizerKind::Adamw)
+        },
         is_pretrained: true,
     };
 

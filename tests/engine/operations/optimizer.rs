@@ -27,6 +27,7 @@ impl Case for Update {
                     siblings,
                     decayed: (index % 2 == 0).into(),
                     cleared: (index % 3 != 2).into(),
+                    rate_multiplier: if index < 2 { 1.0 } else { 2.5 },
                 });
                 end += len;
             }

@@ -39,7 +39,14 @@ impl Case for Clipped {
         for tensor in layout.tensors() {
             let (range, cleared, siblings) = (tensor.range(), (!tensor.replaced).into(), Span { start: 0, len: 0 });
             let len = |start: usize| Chunk::MAX_LEN.min(range.end - start) as u32;
-            let chunk = |start| Chunk { start: start as u32, len: len(start), siblings, decayed: 0, cleared };
+            let chunk = |start| Chunk {
+                start: start as u32,
+                len: len(start),
+                siblings,
+                decayed: 0,
+                cleared,
+                rate_multiplier: 1.0,
+            };
             chunks.extend(range.clone().step_by(Chunk::MAX_LEN).map(chunk));
         }
         let zeros = || backend.zeros(layout.size());

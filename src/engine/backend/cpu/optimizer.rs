@@ -16,6 +16,7 @@ const CLEARED_TOGETHER: usize = 128;
 /// One chunk of each array.
 struct Slices<'a, F> {
     chunk: Chunk,
+    step_size: F,
     decay: F,
     parameters: &'a mut [F],
     bf16_copy: Option<&'a mut [F]>,
@@ -55,8 +56,7 @@ impl<F: Real> Slices<'_, F> {
 
 pub fn step<F: Real>(op: Optimize<Cpu<F>>) {
     let (step, kind, epsilon) = (op.step.items()[0], op.kind, F::of(op.epsilon));
-    let [step_size, learning_rate, correction] =
-        [step.step_size, step.learning_rate, step.second_correction].map(|x| F::of(x.into()));
+    let [learning_rate, correction] = [step.learning_rate, step.second_correction].map(|x| F::of(x.into()));
     let direction = move |mean: F, variance: F| mean / variance.sqrt().mul_add(correction, epsilon);
 
     let chunks: &[Chunk] = bytemuck::cast_slice(op.chunks);
@@ -74,7 +74,8 @@ pub fn step<F: Real>(op: Optimize<Cpu<F>>) {
     let mut all: Vec<_> = all
         .map(|(((parameters, gradients), (exp_avg, exp_avg_sq)), &chunk)| {
             let decay = F::of(op.decay * f64::from(chunk.decayed));
-            Slices { chunk, decay, parameters, bf16_copy: bf16_copy.next(), gradients, exp_avg, exp_avg_sq }
+            let step_size = F::of((step.step_size * chunk.rate_multiplier).into());
+            Slices { chunk, step_size, decay, parameters, bf16_copy: bf16_copy.next(), gradients, exp_avg, exp_avg_sq }
         })
         .collect();
 
@@ -88,7 +89,7 @@ pub fn step<F: Real>(op: Optimize<Cpu<F>>) {
         .par_iter_mut()
         .map_init(Vec::new, |updates, slices| {
             vectorised!({
-                let (decay, zero) = (slices.decay, F::zero());
+                let (step_size, decay, zero) = (slices.step_size, slices.decay, F::zero());
                 slices.update_moments(scale, if kind == OptimizerKind::Adam { decay } else { zero }, rates);
                 if kind != OptimizerKind::Lamb {
                     let shrink = if kind == OptimizerKind::Adamw { learning_rate * decay } else { zero };
@@ -113,7 +114,7 @@ pub fn step<F: Real>(op: Optimize<Cpu<F>>) {
             };
             let (length, update_length, decay) = (norm(0), norm(1), slices.decay);
             let trusted = slices.chunk.decayed != 0 && length > 0.0 && update_length > 0.0;
-            let rate = step_size * F::of(if trusted { length / update_length } else { 1.0 });
+            let rate = slices.step_size * F::of(if trusted { length / update_length } else { 1.0 });
             vectorised!(
                 slices.update(|parameter, mean, variance| rate * decay.mul_add(parameter, direction(mean, variance)))
             );

@@ -107,6 +107,7 @@ impl Encoder {
         let mut layers: Vec<Layer> = (0..config.layers).flat_map(|layer| groups[group_of(layer)].clone()).collect();
         layers
             .extend(options.extra_layer.map(|name| Layer::new(layout, name, config, Family::Bert.spec())).transpose()?);
+        layout.head_start = Some(layout.size());
         let weights = layout.linears[linears_before..].iter();
         layout.private_weights.extend(weights.map(|&(start, shape)| start..start + shape.outputs * shape.inputs));
         let count = layers.len();

@@ -88,19 +88,37 @@ fn thresholds_part_the_classes_unless_there_are_too_few_to_tell() {
     assert_eq!(choose_thresholds(&samples[..19], &predictions[..19], false), Thresholds::PAPER);
 }
 
+/// The verdict's thresholds by class and by kind, given so many samples of each kind, label and probability.
+fn by_class_and_by_kind(counts: &[(Kind, bool, f32, usize)]) -> [f64; 2] {
+    let rows = counts.iter().flat_map(|&(kind, causal, probability, count)| {
+        let sample = Document { sampled: Some((kind, 0)), ..labelled(1, causal) };
+        vec![(sample, Prediction { probability, ..mask(0.0, 0.0) }); count]
+    });
+    let (samples, predictions): (Vec<_>, Vec<_>) = rows.unzip();
+    [false, true].map(|by_kind| choose_thresholds(&samples, &predictions, by_kind).causal)
+}
+
 #[test]
 fn a_threshold_by_kind_does_not_give_up_the_few_real_documents() {
     // Twenty real documents are outranked by forty of two hundred wrong emotions.
-    let row = |kind, causal, probability| {
-        (Document { sampled: Some((kind, 0)), ..labelled(1, causal) }, Prediction { probability, ..mask(0.0, 0.0) })
-    };
     let counts = [
-        (row(Kind::Original, true, 0.305), 20),
-        (row(Kind::ContextReplaced, true, 0.905), 200),
-        (row(Kind::EmotionReplaced, false, 0.605), 40),
-        (row(Kind::EmotionReplaced, false, 0.105), 160),
+        (Kind::Original, true, 0.305, 20),
+        (Kind::ContextReplaced, true, 0.905, 200),
+        (Kind::EmotionReplaced, false, 0.605, 40),
+        (Kind::EmotionReplaced, false, 0.105, 160),
     ];
-    let (samples, predictions): (Vec<_>, Vec<_>) = counts.into_iter().flat_map(|(row, count)| vec![row; count]).unzip();
-    let [by_class, by_kind] = [false, true].map(|by_kind| choose_thresholds(&samples, &predictions, by_kind).causal);
-    assert_eq!((by_class, by_kind), (0.76, 0.21));
+    assert_eq!(by_class_and_by_kind(&counts), [0.76, 0.21]);
+}
+
+#[test]
+fn a_threshold_by_kind_gives_up_one_real_document_in_twenty_and_no_more() {
+    let by_kind = |doubted: usize| {
+        by_class_and_by_kind(&[
+            (Kind::Original, true, 0.305, doubted),
+            (Kind::Original, true, 0.905, 100 - doubted),
+            (Kind::EmotionReplaced, false, 0.605, 50),
+            (Kind::EmotionReplaced, false, 0.105, 50),
+        ])[1]
+    };
+    assert_eq!([5, 6].map(by_kind), [0.76, 0.21]);
 }
