@@ -80,7 +80,7 @@ class Training(Case):
         for keyword, text in wherefore.options("pairs").items():
             self.assertIn(f"--{keyword.replace('_', '-')}", shown)
             self.assertNotIn("--", text)
-        self.assertIn("[default: 8]", wherefore.options("pairs")["batch_size"])
+        self.assertIn("[default: 4]", wherefore.options("pairs")["batch_size"])
 
 
 class Others(Case):
